@@ -1,0 +1,31 @@
+workspace(name = "rankwatch")
+
+load("//tools:conda.bzl", "conda_repository")
+load("//tools:cuda.bzl", "cuda_repository")
+
+conda_repository(
+    name = "conda",
+    # Target name: pkg-config packages.
+    libraries = {
+        "absl": [
+            "absl_check",
+            "absl_cleanup",
+            "absl_random_random",
+            "absl_statusor",
+            "absl_str_format",
+            "absl_strings",
+            "absl_time",
+        ],
+        "cli11": ["CLI11"],
+        "elfutils": ["libdw"],
+        "grpc": ["grpc++"],
+        "gtest_main": ["gmock_main"],
+        "libunwind": ["libunwind-generic"],
+        "protobuf": ["protobuf"],
+        "re2": ["re2"],
+    },
+)
+
+cuda_repository(name = "cuda")
+
+register_toolchains("@conda//:toolchain")

@@ -1,0 +1,49 @@
+#ifndef RANKWATCH_BASE_LOCAL_SOCKET_H_
+#define RANKWATCH_BASE_LOCAL_SOCKET_H_
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/event_loop.h"
+#include "base/unique_fd.h"
+
+namespace rankwatch {
+
+// Binds a socket of `type` to `name` in Linux's abstract namespace, where it leaves no file behind
+// and cannot be reached from another host. FailedPrecondition means that the name is taken.
+absl::StatusOr<UniqueFd> BindAbstractSocket(const std::string& name, int type);
+
+// Listens on an abstract socket with a random name. Abstract sockets have no permissions, so it
+// checks each peer and admits only this user's processes and our own descendants.
+class LocalListener {
+ public:
+  // Gets a non-blocking connection and the pid of the process that made it.
+  using Acceptor = std::function<void(UniqueFd, pid_t)>;
+
+  // `type` is SOCK_STREAM or SOCK_SEQPACKET.
+  static absl::StatusOr<std::unique_ptr<LocalListener>> Create(EventLoop& loop, int type,
+                                                               Acceptor acceptor);
+
+  const std::string& name() const { return name_; }
+
+  // Accepts the waiting connections now, instead of on the loop's next turn.
+  void AcceptWaiting();
+
+ private:
+  LocalListener(EventLoop& loop, std::string name, UniqueFd socket, Acceptor acceptor);
+  void Watch();
+
+  EventLoop& loop_;
+  const std::string name_;
+  const UniqueFd socket_;
+  const Acceptor acceptor_;
+  Subscription next_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_BASE_LOCAL_SOCKET_H_

@@ -1,0 +1,15 @@
+#ifndef RANKWATCH_PROGRESS_STEP_H_
+#define RANKWATCH_PROGRESS_STEP_H_
+
+#include <cstdint>
+
+namespace rankwatch {
+
+// Tells the launcher which step this rank is working on, so that a report can say when it failed.
+// After the first call this is one store to memory. It does nothing outside the launcher.
+// Thread-safe.
+void ReportStep(int64_t step);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_PROGRESS_STEP_H_

@@ -1,0 +1,45 @@
+"""Turns the conda environment that ./bazelw creates into a C++ toolchain and library targets."""
+
+_TRIPLE = "x86_64-conda-linux-gnu"
+
+_LIBRARY = """
+cc_library(
+    name = "{name}",
+    linkopts = {linkopts},
+)
+"""
+
+def _run(ctx, command, environment = {}):
+    result = ctx.execute(command, environment = environment)
+    if result.return_code != 0:
+        fail("{} failed: {}".format(" ".join(command), result.stderr))
+    return result
+
+def _library(ctx, prefix, name, packages):
+    flags = _run(
+        ctx,
+        [prefix + "/bin/pkg-config", "--libs-only-l"] + packages,
+        {"PKG_CONFIG_PATH": "{0}/lib/pkgconfig:{0}/share/pkgconfig".format(prefix)},
+    ).stdout
+    return _LIBRARY.format(name = name, linkopts = [f for f in flags.strip().split(" ") if f])
+
+def _conda_repository_impl(ctx):
+    prefix = ctx.getenv("RANKWATCH_BUILD_PREFIX")
+    if not prefix:
+        fail("Run ./bazelw instead of bazel: it sets up the build environment.")
+    prefix = str(ctx.path(prefix).realpath)
+    for tool in ["grpc_cpp_plugin", "protoc"]:
+        ctx.symlink(prefix + "/bin/" + tool, tool)
+    ctx.file("prefix.bzl", "PREFIX = {}\n".format(repr(prefix)))
+    ctx.template("BUILD.bazel", Label("//tools:conda.BUILD"), {
+        "# {libraries}": "".join([
+            _library(ctx, prefix, name, packages)
+            for name, packages in ctx.attr.libraries.items()
+        ]),
+        "{triple}": _TRIPLE,
+    })
+
+conda_repository = repository_rule(
+    implementation = _conda_repository_impl,
+    attrs = {"libraries": attr.string_list_dict()},
+)

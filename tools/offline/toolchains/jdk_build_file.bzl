@@ -1,0 +1,3 @@
+"""Stands in for rules_java: nothing here is Java."""
+
+JDK_BUILD_TEMPLATE = ""
