@@ -5,8 +5,6 @@ load("@conda//:prefix.bzl", "PREFIX")
 # For code that runs inside other programs, or crashes on purpose.
 NO_SANITIZERS = ["-asan", "-tsan", "-ubsan"]
 
-PYTHON = PREFIX + "/bin/python"
-
 def proto_cc_library(name, src, deps = [], grpc = False, **kwargs):
     """Compiles one .proto file to C++.
 
@@ -64,3 +62,53 @@ def cc_unit(name, deps = [], test_deps = [], test_data = [], test_tags = [], **k
             tags = test_tags,
             deps = [name, "@conda//:gtest_main"] + test_deps,
         )
+
+def _python_script(name, arguments):
+    """A script that runs the build environment's Python from the root of the runfiles."""
+    native.genrule(
+        name = name + "_script",
+        outs = [name + ".sh"],
+        cmd = "cat >$@ <<'END'\n#!/bin/sh\nexec '{}/bin/python' -B {} \"$$@\"\nEND".format(PREFIX, arguments),
+        executable = True,
+    )
+    return [name + ".sh"]
+
+def python_binary(name, src, data = [], **kwargs):
+    """A Python program for `bazel run`. rules_python is not used, since it would be a download.
+
+    Args:
+      name: the target.
+      src: the label of its one source file.
+      data: files that it reads.
+      **kwargs: passed to the sh_binary.
+    """
+    label = native.package_relative_label(src)
+    native.sh_binary(
+        name = name,
+        srcs = _python_script(name, label.package + "/" + label.name),
+        data = data + [src],
+        **kwargs
+    )
+
+def end_to_end_test(name, data = [], tags = [], interop = False):
+    """Runs NAME.py with pytest against //:dist.
+
+    Args:
+      name: the stem of the test file.
+      data: what it needs besides the harness and the launcher.
+      tags: more tags.
+      interop: whether it needs PyTorch or MPI, and so runs only under --config=interop.
+    """
+    source = "{}/{}.py".format(native.package_name(), name)
+    native.sh_test(
+        name = name,
+        size = "medium",
+        srcs = _python_script(name, "-m pytest -p no:cacheprovider -q -rs --tb=short " + source),
+        data = data + [name + ".py", "//:dist", "//tests:harness"],
+        # Unsandboxed, as users run it: the sandbox has a process tree and a /dev/shm of its own.
+        tags = tags + ["grpc", "no-sandbox"],
+        target_compatible_with = select({
+            "//tools:interop": [],
+            "//conditions:default": ["@platforms//:incompatible"] if interop else [],
+        }),
+    )

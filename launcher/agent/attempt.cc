@@ -1,0 +1,216 @@
+#include "launcher/agent/attempt.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "launcher/host/host_state.h"
+#include "report/blame.h"
+#include "report/evidence.h"
+#include "report/redactor.h"
+
+namespace rankwatch {
+namespace {
+
+// Between batches the loop drains output and notices crashes.
+constexpr int kLaunchBatch = 16;
+constexpr int kChildCrashesShown = 5;
+
+}  // namespace
+
+Attempt::Attempt(const Services& services, int number, const proto::Start& start)
+    : services_(services),
+      number_(number),
+      ledger_(start.first_rank(), services.spec.local_ranks, Clock::now()),
+      launcher_(services, number, start),
+      collector_(services, ledger_,
+                 {.on_child_captured = std::bind_front(&Attempt::OnChildCaptured, this),
+                  .on_idle = [this] { Advance(); }}) {
+  ledger_.node().set_grace_ms(ToMilliseconds(services_.spec.grace));
+  if (services_.spec.use_shim) {
+    auto shim = ShimListener::Create(services_.loop, std::bind_front(&Attempt::OnShimMessage, this));
+    if (shim.ok()) {
+      shim_ = *std::move(shim);
+    } else {
+      services_.console.Warn(absl::StrCat("crashes will not be captured: ", shim.status().message()));
+    }
+  }
+  next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
+}
+
+void Attempt::LaunchMore() {
+  const int end = std::min(launched_ + kLaunchBatch, services_.spec.local_ranks);
+  while (launched_ < end) {
+    const int rank = launched_++;
+    const absl::StatusOr<pid_t> pid = launcher_.Launch(rank, shim_.get());
+    if (!pid.ok()) {
+      ledger_.FailedToStart(rank, pid.status(), Clock::now());
+      return Fail();
+    }
+    ledger_.Started(rank, *pid);
+    rank_exits_.push_back(services_.reaper.WhenEnded(*pid, std::bind_front(&Attempt::OnRankEnded, this, rank)));
+    services_.log.Record("rank_started", {.attempt = number_, .rank = ledger_.rank(rank).rank(), .pid = *pid});
+  }
+  if (launched_ < services_.spec.local_ranks) {
+    next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
+  } else {
+    Tell([](proto::AgentMessage& message) { message.set_started(true); });
+  }
+}
+
+void Attempt::OnShimMessage(ShimMessage message) {
+  const int rank = message.local_rank;
+  if (rank < 0 || rank >= launched_) return;
+  const bool is_rank = message.pid == ledger_.rank(rank).pid();
+  if (message.event == shim::Event::kOutsideSignal) {
+    if (is_rank) ledger_.GotOutsideSignal(rank, message.snapshot.signal(), Clock::now());
+    return;
+  }
+  const bool is_fatal = message.event == shim::Event::kFatalFault;
+  if (is_fatal) {
+    services_.log.Record("crash", {.attempt = number_,
+                                   .rank = ledger_.rank(rank).rank(),
+                                   .pid = message.pid,
+                                   .detail = SignalName(message.snapshot.signal().number())});
+  }
+  collector_.AddFault(std::move(message));
+  if (is_fatal && is_rank && !teardown_) {
+    ledger_.Crashed(rank, Clock::now());
+    Fail();
+  }
+}
+
+void Attempt::OnRankEnded(int local_rank, int wait_status) {
+  if (shim_) shim_->CatchUp();
+  ledger_.Ended(local_rank, wait_status, Clock::now());
+  collector_.RankEnded(local_rank);
+  const proto::Rank& rank = ledger_.rank(local_rank);
+  services_.log.Record("rank_ended", {.attempt = number_,
+                                      .rank = rank.rank(),
+                                      .pid = rank.pid(),
+                                      .exit_status = ShellStatus(rank.ending()),
+                                      .detail = DescribeEnding(rank)});
+  if (teardown_) return teardown_->RankEnded();
+  Tell([&](proto::AgentMessage& message) { message.set_rank_ended(rank.rank()); });
+  rank.has_failed_at_ms() ? Fail() : Advance();
+}
+
+// The rank may live on, and its user should not have to wait for the job's end to hear of this.
+void Attempt::OnChildCaptured(int local_rank, const proto::Process& child) {
+  if (phase_ != Phase::kRunning) return;
+  const int id = child_crashes_++;
+  if (id == kChildCrashesShown) services_.console.Say("more children have crashed; events.jsonl lists them");
+  if (id >= kChildCrashesShown) return;
+
+  proto::Node node;
+  *node.mutable_host() = DescribeHost();
+  proto::Rank& rank = *node.add_ranks() = ledger_.rank(local_rank);
+  rank.clear_crashed_children();
+  *rank.add_crashed_children() = child;
+  const auto report = [this, id, node](proto::Explanation explanation) {
+    Tell([&](proto::AgentMessage& message) {
+      proto::ChildCrash& crash = *message.mutable_child_crash();
+      Complete(*crash.mutable_node() = node);
+      *crash.mutable_explanation() = std::move(explanation);
+    });
+    child_explainers_.erase(id);
+    Advance();
+  };
+  child_explainers_.try_emplace(id, services_.loop, services_.reaper, node, collector_.libraries(), report);
+}
+
+void Attempt::OnSignal(const proto::Signal& signal) {
+  if (phase_ == Phase::kEnded) return;
+  ledger_.LauncherGotSignal(signal, Clock::now());
+  if (signal.ends_job()) {
+    if (services_.spec.signals_to_handle.contains(signal.number())) stop_signal_ = signal.number();
+    return Fail();
+  }
+  for (const int rank : ledger_.AliveRanks()) kill(ledger_.rank(rank).pid(), signal.number());
+  Advance();
+}
+
+void Attempt::Fail() {
+  // This node need not wait to hear its own news from the coordinator.
+  if (phase_ == Phase::kRunning) Tell([](proto::AgentMessage& message) { message.set_failure(true); });
+  Abort();
+  // Not now: we may be in the middle of handling a rank's exit.
+  settle_ = services_.loop.After(0s, [this] { Advance(); });
+}
+
+void Attempt::Abort() {
+  if (phase_ != Phase::kRunning) return;
+  phase_ = Phase::kCapturing;
+  failed_ = true;
+  next_launch_.Cancel();
+  child_explainers_.clear();  // The attempt's own report has those crashes too.
+  collector_.CollectEverything();
+}
+
+void Attempt::Hurry() {
+  hurry_ = true;
+  if (explainer_) explainer_->CutShort();
+  if (teardown_) return teardown_->Hurry();
+  Fail();
+  collector_.Hurry();
+}
+
+void Attempt::Advance() {
+  const bool succeeded = phase_ == Phase::kRunning && launched_ == services_.spec.local_ranks &&
+                         ledger_.alive_count() == 0 && child_explainers_.empty();
+  if (!(succeeded || phase_ == Phase::kCapturing) || !collector_.idle()) return;
+  const Duration unsettled = ledger_.SettledAt() - Clock::now();
+  if (unsettled > 0s && !hurry_) {
+    settle_ = services_.loop.After(unsettled, [this] { Advance(); });
+  } else {
+    TearDown();
+  }
+}
+
+void Attempt::TearDown() {
+  phase_ = Phase::kTearingDown;
+  teardown_.emplace(services_, ledger_,
+                    Teardown::Options{.signal = stop_signal_,
+                                      .shared_memory = collector_.shared_memory(),
+                                      .on_ranks_over = [this] { rank_exits_.clear(); },
+                                      .on_done = [this] { End(); }});
+  // Only now may a crashed rank die: its peers already have their signal, and do not fail of it.
+  collector_.Close();
+  if (!failed_) return;
+  Tell([](proto::AgentMessage& message) { message.set_stopping(true); });
+  explainer_.emplace(services_.loop, services_.reaper, ledger_.node(), collector_.libraries(),
+                     [this](proto::Explanation explanation) {
+                       Tell([&](proto::AgentMessage& message) { message.mutable_explanation()->Swap(&explanation); });
+                       explainer_.reset();
+                     });
+  if (hurry_) Hurry();
+}
+
+void Attempt::End() {
+  phase_ = Phase::kEnded;
+  launcher_.FinishOutput();
+  shim_.reset();
+  if (failed_) Complete(ledger_.node());
+  Tell([this](proto::AgentMessage& message) {
+    message.mutable_ended()->set_has_explanation(failed_);
+    *message.mutable_ended()->mutable_evidence() = ledger_.node();
+  });
+}
+
+void Attempt::Complete(proto::Node& node) const {
+  for (proto::Rank& rank : *node.mutable_ranks()) {
+    launcher_.Describe(rank);
+    if (rank.process().has_fault()) rank.clear_capture_gap();
+  }
+  Redactor(services_.spec.environment, services_.spec.program.argv).RedactEvidence(node);
+}
+
+void Attempt::Tell(const std::function<void(proto::AgentMessage&)>& fill) const {
+  proto::AgentMessage message;
+  message.set_attempt(number_);
+  fill(message);
+  services_.tell_coordinator(std::move(message));
+}
+
+}  // namespace rankwatch

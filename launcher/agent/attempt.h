@@ -1,0 +1,80 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_ATTEMPT_H_
+#define RANKWATCH_LAUNCHER_AGENT_ATTEMPT_H_
+
+#include <csignal>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "launcher/agent/evidence_collector.h"
+#include "launcher/agent/explainer.h"
+#include "launcher/agent/ledger.h"
+#include "launcher/agent/rank_launcher.h"
+#include "launcher/agent/services.h"
+#include "launcher/agent/shim_listener.h"
+#include "launcher/agent/teardown.h"
+
+namespace rankwatch {
+
+// One run of this node's ranks. Whatever ends it, it ends the same way:
+//
+//   kRunning ──> kCapturing ──> kTearingDown ──> kEnded
+//      └──────── on success ─────────┘
+//
+// Symbols are looked up from the end of kCapturing, and may still be after kEnded.
+class Attempt {
+ public:
+  // Starts the ranks on the loop's next turn.
+  Attempt(const Services& services, int number, const proto::Start& start);
+
+  // The coordinator's word that the attempt has failed.
+  void Abort();
+  // A signal to the launcher that ends the job, or warns the ranks.
+  void OnSignal(const proto::Signal& signal);
+  // Kills everything now.
+  void Hurry();
+
+  // Whether there is nothing left to tell the coordinator.
+  bool finished() const { return phase_ == Phase::kEnded && !explainer_; }
+
+ private:
+  enum class Phase { kRunning, kCapturing, kTearingDown, kEnded };
+
+  void LaunchMore();
+  void OnShimMessage(ShimMessage message);
+  void OnRankEnded(int local_rank, int wait_status);
+  void OnChildCaptured(int local_rank, const proto::Process& child);
+  void Fail();
+  // Moves on if nothing is left to wait for.
+  void Advance();
+  void TearDown();
+  void End();
+  // Adds the last step and output, and takes the secrets out.
+  void Complete(proto::Node& node) const;
+  void Tell(const std::function<void(proto::AgentMessage&)>& fill) const;
+
+  const Services& services_;
+  const int number_;
+  Phase phase_ = Phase::kRunning;
+  bool failed_ = false;
+  bool hurry_ = false;
+  int stop_signal_ = SIGTERM;
+  Ledger ledger_;
+  RankLauncher launcher_;
+  std::unique_ptr<ShimListener> shim_;
+  EvidenceCollector collector_;
+  std::optional<Teardown> teardown_;
+  std::optional<Explainer> explainer_;
+  std::map<int, Explainer> child_explainers_;
+  int child_crashes_ = 0;
+  int launched_ = 0;
+  std::list<Subscription> rank_exits_;
+  Subscription next_launch_;
+  Subscription settle_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_ATTEMPT_H_

@@ -1,0 +1,131 @@
+#include "launcher/agent/evidence_collector.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/process_tree.h"
+#include "launcher/host/host_state.h"
+#include "report/blame.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Duration kGpuTimeout = 3s;
+constexpr Duration kSharedMemoryTimeout = 1s;
+// How long after a handled fault a death is still put down to it.
+constexpr int64_t kHandlerWindowMs = 30000;
+
+}  // namespace
+
+EvidenceCollector::EvidenceCollector(const Services& services, Ledger& ledger, Handlers handlers)
+    : services_(services),
+      ledger_(ledger),
+      handlers_(std::move(handlers)),
+      captures_(services.loop, services.reaper,
+                {.on_captured = std::bind_front(&EvidenceCollector::OnCaptured, this),
+                 .on_idle = [this] { OnProgress(); }}) {}
+
+void EvidenceCollector::AddFault(ShimMessage message) {
+  if (closed_) return;
+  proto::CaptureTarget target;
+  target.set_pid(message.pid);
+  *target.mutable_fault() = std::move(message.snapshot);
+  target.mutable_fault()->mutable_signal()->set_at_ms(ledger_.Elapsed(Clock::now()));
+  if (message.event == shim::Event::kHandledFault) {
+    handled_faults_[message.local_rank] = std::move(target);
+    return;
+  }
+  handled_faults_.erase(message.local_rank);
+  holds_.push_back(std::move(message.hold));
+  captures_.Add(message.local_rank, std::move(target));
+}
+
+void EvidenceCollector::RankEnded(int local_rank) {
+  proto::Rank& rank = *ledger_.node().mutable_ranks(local_rank);
+  auto handled = handled_faults_.extract(local_rank);
+  if (!rank.has_failed_at_ms() || !IsCrashSignal(ShellStatus(rank.ending()) - 128)) return;
+  if (rank.ending().has_signal()) rank.set_capture_gap(WhyTheShimWasSilent());
+  if (handled && !closed_ &&
+      rank.ending().at_ms() - handled.mapped().fault().signal().at_ms() < kHandlerWindowMs) {
+    handled.mapped().set_gone(true);
+    captures_.Add(local_rank, std::move(handled.mapped()));
+  }
+}
+
+std::string EvidenceCollector::WhyTheShimWasSilent() const {
+  if (!services_.spec.use_shim) return "--no-shim turned crash capture off";
+  if (services_.spec.program.statically_linked) {
+    return "the program is statically linked, so the shim that reports crashes cannot be preloaded "
+           "into it; link it dynamically, or look at a core dump (ulimit -c unlimited)";
+  }
+  return "the shim did not see the fault: the signal was blocked, the program's own handler had no "
+         "stack to run on, or the process ran without LD_PRELOAD (static, setuid or env -i)";
+}
+
+void EvidenceCollector::CollectEverything() {
+  collecting_everything_ = true;
+  *ledger_.node().mutable_host() = DescribeHost();
+  for (const int rank : ledger_.AliveRanks()) {
+    proto::CaptureTarget target;
+    target.set_pid(ledger_.rank(rank).pid());
+    captures_.Add(rank, std::move(target));
+  }
+
+  proto::HelperRequest request;
+  request.mutable_gpus();
+  const auto on_gpus = [this](const proto::HelperReply& reply) {
+    ledger_.node().mutable_host()->MergeFrom(reply.host());
+  };
+  const auto on_gpus_done = [this](const absl::Status& status) {
+    if (!status.ok()) {
+      ledger_.node().add_gaps(absl::StrCat("the GPUs' state is unknown: the helper ", status.message()));
+    }
+    gpu_helper_.reset();
+    OnProgress();
+  };
+  gpu_helper_.emplace(services_.loop, services_.reaper, request, kGpuTimeout,
+                      HelperCall::Handlers{on_gpus, on_gpus_done});
+
+  finding_shared_memory_ = true;
+  shared_memory_search_ = services_.loop.Offload<SharedMemoryUse>(
+      [] { return FindSharedMemoryUse(ListDescendants()); }, kSharedMemoryTimeout,
+      [this](std::optional<SharedMemoryUse> use) {
+        if (use) shared_memory_ = *std::move(use);
+        finding_shared_memory_ = false;
+        OnProgress();
+      });
+
+  // Each batch has a deadline of its own, but crashes could go on starting new ones.
+  deadline_ = services_.loop.After(CaptureTimeout(services_.spec.local_ranks) + CaptureTimeout(0), [this] {
+    GiveUp("the time for capturing ran out");
+    OnProgress();
+  });
+}
+
+void EvidenceCollector::Hurry() { GiveUp("the job had to be killed at once"); }
+
+void EvidenceCollector::Close() {
+  closed_ = true;
+  holds_.clear();
+  deadline_.Cancel();
+}
+
+void EvidenceCollector::OnCaptured(int local_rank, proto::Process process) {
+  if (process.pid() != ledger_.rank(local_rank).pid()) handlers_.on_child_captured(local_rank, process);
+  ledger_.Captured(local_rank, std::move(process));
+}
+
+void EvidenceCollector::OnProgress() {
+  if (!idle()) return;
+  if (!collecting_everything_) holds_.clear();
+  handlers_.on_idle();
+}
+
+void EvidenceCollector::GiveUp(const std::string& reason) {
+  closed_ = true;
+  captures_.Abandon(reason);
+  gpu_helper_.reset();
+}
+
+}  // namespace rankwatch

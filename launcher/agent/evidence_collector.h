@@ -1,0 +1,74 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_EVIDENCE_COLLECTOR_H_
+#define RANKWATCH_LAUNCHER_AGENT_EVIDENCE_COLLECTOR_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "launcher/agent/capture_queue.h"
+#include "launcher/agent/ledger.h"
+#include "launcher/agent/services.h"
+#include "launcher/agent/shim_listener.h"
+#include "launcher/host/shared_memory.h"
+
+namespace rankwatch {
+
+// Gathers into the ledger all that can only be had while the processes live: stacks, and the state
+// of the host and its GPUs. A crashed process is kept waiting meanwhile, so that its peers are seen
+// where they were, and not failing for want of it.
+class EvidenceCollector {
+ public:
+  struct Handlers {
+    std::function<void(int local_rank, const proto::Process&)> on_child_captured;
+    std::function<void()> on_idle;
+  };
+
+  EvidenceCollector(const Services& services, Ledger& ledger, Handlers handlers);
+
+  // Takes a fault that the shim has reported.
+  void AddFault(ShimMessage message);
+
+  // Call after the ledger has recorded a rank's end, which may have been a crash that the shim
+  // could not report.
+  void RankEnded(int local_rank);
+
+  // Captures every rank, and the host. Everything is under one deadline.
+  void CollectEverything();
+
+  // Gives up on all but what the teardown needs.
+  void Hurry();
+
+  bool idle() const { return captures_.idle() && !gpu_helper_ && !finding_shared_memory_; }
+
+  // Lets the crashed processes die. Later faults are not captured.
+  void Close();
+
+  const std::set<std::string>& libraries() const { return captures_.libraries(); }
+  const SharedMemoryUse& shared_memory() const { return shared_memory_; }
+
+ private:
+  void OnCaptured(int local_rank, proto::Process process);
+  void OnProgress();
+  void GiveUp(const std::string& reason);
+  std::string WhyTheShimWasSilent() const;
+
+  const Services& services_;
+  Ledger& ledger_;
+  const Handlers handlers_;
+  CaptureQueue captures_;
+  bool collecting_everything_ = false;
+  bool closed_ = false;
+  std::vector<UniqueFd> holds_;
+  // By local rank: the last fault that went to a handler of the program's own.
+  std::map<int, proto::CaptureTarget> handled_faults_;
+  std::optional<HelperCall> gpu_helper_;
+  bool finding_shared_memory_ = false;
+  SharedMemoryUse shared_memory_;
+  Subscription shared_memory_search_;
+  Subscription deadline_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_EVIDENCE_COLLECTOR_H_

@@ -1,0 +1,55 @@
+#include "launcher/agent/explainer.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "report/symbols.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Duration kSymbolsTimeout = 30s;
+constexpr Duration kVersionsTimeout = 5s;
+
+}  // namespace
+
+Explainer::Explainer(EventLoop& loop, ChildReaper& reaper, const proto::Node& node,
+                     const std::set<std::string>& libraries,
+                     std::function<void(proto::Explanation)> done)
+    : done_(std::move(done)) {
+  proto::HelperRequest request;
+  *request.mutable_symbolize() = UniqueAddresses(node);
+  if (request.symbolize().modules_size() > 0) Ask(loop, reaper, request, kSymbolsTimeout, "names and lines");
+  request.mutable_versions()->mutable_libraries()->Assign(libraries.begin(), libraries.end());
+  if (!libraries.empty()) Ask(loop, reaper, request, kVersionsTimeout, "library versions");
+  if (calls_.empty()) nothing_to_ask_ = loop.After(0s, [this] { Finish(); });
+}
+
+void Explainer::CutShort() {
+  if (!calls_.empty()) explanation_.add_gaps("some names may be missing: there was no time to find them");
+  Finish();
+}
+
+void Explainer::Ask(EventLoop& loop, ChildReaper& reaper, const proto::HelperRequest& request,
+                    Duration timeout, const std::string& subject) {
+  const auto on_reply = [this](proto::HelperReply& reply) {
+    if (reply.has_symbols()) explanation_.add_symbols()->Swap(reply.mutable_symbols());
+    explanation_.mutable_host()->MergeFrom(reply.host());
+  };
+  const auto on_done = [this, subject](const absl::Status& status) {
+    if (!status.ok()) {
+      explanation_.add_gaps(absl::StrCat("some ", subject, " are missing: the helper ", status.message()));
+    }
+    if (--unfinished_ == 0) Finish();
+  };
+  ++unfinished_;
+  calls_.emplace_back(loop, reaper, request, timeout, HelperCall::Handlers{on_reply, on_done});
+}
+
+void Explainer::Finish() {
+  calls_.clear();
+  nothing_to_ask_.Cancel();
+  if (done_) std::exchange(done_, nullptr)(std::move(explanation_));
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,39 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_EXPLAINER_H_
+#define RANKWATCH_LAUNCHER_AGENT_EXPLAINER_H_
+
+#include <functional>
+#include <list>
+#include <set>
+#include <string>
+
+#include "launcher/agent/helper_call.h"
+#include "proto/control.pb.h"
+
+namespace rankwatch {
+
+// Finds the names for a node's stacks and the versions of its libraries. It needs no process to be
+// alive, so it runs beside the teardown and the restart.
+class Explainer {
+ public:
+  // `done` is called once, never from the constructor, and may destroy this.
+  Explainer(EventLoop& loop, ChildReaper& reaper, const proto::Node& node,
+            const std::set<std::string>& libraries, std::function<void(proto::Explanation)> done);
+
+  // Calls `done` now, with what there is.
+  void CutShort();
+
+ private:
+  void Ask(EventLoop& loop, ChildReaper& reaper, const proto::HelperRequest& request,
+           Duration timeout, const std::string& subject);
+  void Finish();
+
+  std::function<void(proto::Explanation)> done_;
+  proto::Explanation explanation_;
+  std::list<HelperCall> calls_;
+  int unfinished_ = 0;
+  Subscription nothing_to_ask_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_EXPLAINER_H_

@@ -1,0 +1,99 @@
+#include "launcher/agent/helper_call.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/files.h"
+#include "base/spawn.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "launcher/installation.h"
+#include "report/evidence.h"
+
+namespace rankwatch {
+
+HelperCall::HelperCall(EventLoop& loop, ChildReaper& reaper, const proto::HelperRequest& request,
+                       Duration timeout, Handlers handlers)
+    : handlers_(std::move(handlers)) {
+  if (const absl::Status status = Launch(request); !status.ok()) {
+    deadline_ = loop.After(0s, [this, status] {
+      Finish(absl::InternalError(ToValidUtf8(absl::StrCat("could not start: ", status.message()))));
+    });
+    return;
+  }
+  reader_ = loop.WhenReadable(replies_.get(), [this] { Read(); });
+  // Its exit, not its last reply, is the end: only that lets go of all that it traces.
+  exit_ = reaper.WhenEnded(pid_, [this](int status) {
+    pid_ = 0;
+    while (Read()) {
+    }
+    if (done_) return Finish(absl::OkStatus());
+    Finish(absl::InternalError(WIFSIGNALED(status) ? "died of " + SignalName(WTERMSIG(status)) : "failed"));
+  });
+  deadline_ = loop.After(timeout, [this, timeout] {
+    Finish(absl::DeadlineExceededError("did not finish within " + FormatMilliseconds(ToMilliseconds(timeout))));
+  });
+}
+
+absl::Status HelperCall::Launch(const proto::HelperRequest& request) {
+  const UniqueFd input(memfd_create("rankwatch-request", MFD_CLOEXEC));
+  if (!input.valid()) return absl::ErrnoToStatus(errno, "cannot create its input");
+  RW_RETURN_IF_ERROR(WriteAll(input.get(), request.SerializeAsString()));
+  lseek(input.get(), 0, SEEK_SET);
+  RW_ASSIGN_OR_RETURN(Pipe pipe, MakePipe());
+  const UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
+  RW_ASSIGN_OR_RETURN(pid_, Spawn({.path = HelperPath(),
+                                   .argv = {"rw-helper"},
+                                   .environment = CurrentEnvironment(),
+                                   .stdin_fd = input.get(),
+                                   .stdout_fd = pipe.write.get(),
+                                   .stderr_fd = null.get(),
+                                   // A scheduler's SIGTERM to every process must not cost the stacks.
+                                   .unblock_signals = false}));
+  replies_ = std::move(pipe.read);
+  return absl::OkStatus();
+}
+
+bool HelperCall::Read() {
+  char buffer[65536];
+  const ssize_t count = read(replies_.get(), buffer, sizeof(buffer));
+  if (count == 0) reader_.Cancel();
+  if (count <= 0) return false;
+  unparsed_.append(buffer, count);
+
+  std::string_view rest = unparsed_;
+  for (uint32_t size = 0; rest.size() >= sizeof(size); rest.remove_prefix(sizeof(size) + size)) {
+    std::memcpy(&size, rest.data(), sizeof(size));
+    if (rest.size() - sizeof(size) < size) break;
+    proto::HelperReply reply;
+    if (!reply.ParseFromString(rest.substr(sizeof(size), size))) continue;
+    if (reply.done()) {
+      done_ = true;
+    } else {
+      handlers_.on_reply(reply);
+    }
+  }
+  unparsed_.erase(0, unparsed_.size() - rest.size());
+  return true;
+}
+
+void HelperCall::Kill() {
+  if (pid_ > 0) kill(std::exchange(pid_, 0), SIGKILL);
+}
+
+void HelperCall::Finish(const absl::Status& status) {
+  Kill();
+  reader_.Cancel();
+  exit_.Cancel();
+  deadline_.Cancel();
+  std::exchange(handlers_.on_done, nullptr)(status);
+}
+
+}  // namespace rankwatch

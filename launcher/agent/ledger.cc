@@ -1,0 +1,129 @@
+#include "launcher/agent/ledger.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "report/blame.h"
+#include "signal/shim/protocol.h"
+
+namespace rankwatch {
+namespace {
+
+// From the launcher's signal to the ranks' own, in a broadcast.
+constexpr Duration kBroadcastSpread = 100ms;
+// From a rank's signal to the launcher's. Waiting costs nothing unless a rank was signalled alone.
+constexpr Duration kLauncherLag = 2s;
+constexpr int kChildCrashesKept = 3;
+
+}  // namespace
+
+Ledger::Ledger(int first_rank, int ranks, TimePoint start) : start_(start) {
+  for (int local = 0; local < ranks; ++local) {
+    proto::Rank& rank = *node_.add_ranks();
+    rank.set_rank(first_rank + local);
+    rank.set_local_rank(local);
+  }
+}
+
+void Ledger::Started(int rank, pid_t pid) {
+  node_.mutable_ranks(rank)->set_pid(pid);
+  ++alive_count_;
+}
+
+void Ledger::FailedToStart(int rank, const absl::Status& error, TimePoint now) {
+  proto::Rank& record = *node_.mutable_ranks(rank);
+  record.set_start_error(ToValidUtf8(error.message()));
+  record.mutable_ending()->set_at_ms(Elapsed(now));
+  record.mutable_ending()->set_exit_code(absl::IsNotFound(error) ? 127 : absl::IsPermissionDenied(error) ? 126 : 1);
+  Failed(rank, now);
+}
+
+void Ledger::Crashed(int rank, TimePoint now) { Failed(rank, now); }
+
+void Ledger::Ended(int rank, int wait_status, TimePoint now) {
+  proto::Ending& ending = *node_.mutable_ranks(rank)->mutable_ending();
+  ending.set_at_ms(Elapsed(now));
+  if (WIFSIGNALED(wait_status)) {
+    ending.set_signal(WTERMSIG(wait_status));
+    ending.set_core_dumped(WCOREDUMP(wait_status));
+  } else {
+    ending.set_exit_code(WEXITSTATUS(wait_status));
+  }
+  --alive_count_;
+  const int status = ShellStatus(ending);
+  if (status != 0) Failed(rank, now);
+  if (node_.ranks(rank).has_failed_at_ms() && shim::IsRequestSignal(status - 128)) {
+    at_ranks_.try_emplace(status - 128, now);
+  }
+}
+
+void Ledger::AskedToStop(int rank, TimePoint now) {
+  node_.mutable_ranks(rank)->set_stopped_at_ms(Elapsed(now));
+}
+
+void Ledger::ForceKilled(int rank) { node_.mutable_ranks(rank)->set_force_killed(true); }
+
+void Ledger::GotOutsideSignal(int rank, proto::Signal signal, TimePoint now) {
+  signal.set_at_ms(Elapsed(now));
+  // Programs use the warnings among themselves; one matters only if a rank dies of it.
+  if (signal.number() != SIGUSR1 && signal.number() != SIGUSR2) at_ranks_[signal.number()] = now;
+  *node_.mutable_ranks(rank)->mutable_outside_signal() = std::move(signal);
+}
+
+void Ledger::LauncherGotSignal(proto::Signal signal, TimePoint now) {
+  signal.set_at_ms(Elapsed(now));
+  at_launcher_[signal.number()] = now;
+  if (signal.ends_job() && !stop_signal_at_) stop_signal_at_ = now;
+  // Warnings may come by the thousand; the last of each kind is enough.
+  for (proto::Signal& earlier : *node_.mutable_signals()) {
+    if (earlier.number() == signal.number() && !earlier.ends_job()) return earlier.Swap(&signal);
+  }
+  *node_.add_signals() = std::move(signal);
+}
+
+void Ledger::Captured(int rank, proto::Process process) {
+  proto::Rank& record = *node_.mutable_ranks(rank);
+  if (process.pid() != record.pid()) {
+    if (record.crashed_children_size() == kChildCrashesKept) {
+      record.mutable_crashed_children()->DeleteSubrange(0, 1);
+    }
+    *record.add_crashed_children() = std::move(process);
+  } else if (process.has_fault() || !record.process().has_fault()) {
+    *record.mutable_process() = std::move(process);
+  }
+}
+
+bool Ledger::IsAlive(int rank) const {
+  return node_.ranks(rank).pid() != 0 && !node_.ranks(rank).has_ending();
+}
+
+std::vector<int> Ledger::AliveRanks() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < node_.ranks_size(); ++rank) {
+    if (IsAlive(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+TimePoint Ledger::SettledAt() const {
+  if (stop_signal_at_) return *stop_signal_at_ + kBroadcastSpread;
+  TimePoint settled = start_;
+  for (const auto& [signal, when] : at_ranks_) {
+    if (!at_launcher_.contains(signal)) settled = std::max(settled, when + kLauncherLag);
+  }
+  return settled;
+}
+
+void Ledger::Failed(int rank, TimePoint now) {
+  proto::Rank& record = *node_.mutable_ranks(rank);
+  if (record.has_failed_at_ms() || record.has_stopped_at_ms()) return;
+  // The first failure stays ahead of the rest, even within one millisecond.
+  const int64_t at_ms = std::max(Elapsed(now), first_failure_ms_.value_or(-1) + 1);
+  if (!first_failure_ms_) first_failure_ms_ = at_ms;
+  record.set_failed_at_ms(at_ms);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,61 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_LEDGER_H_
+#define RANKWATCH_LAUNCHER_AGENT_LEDGER_H_
+
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/clock.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// The record of what happened to one node's ranks in one attempt, and in what order. It draws the
+// line between a rank that failed by itself and one that we stopped. It reads no clock.
+// Ranks are given by their local number.
+class Ledger {
+ public:
+  Ledger(int first_rank, int ranks, TimePoint start);
+
+  void Started(int rank, pid_t pid);
+  void FailedToStart(int rank, const absl::Status& error, TimePoint now);
+  void Crashed(int rank, TimePoint now);
+  void Ended(int rank, int wait_status, TimePoint now);
+  void AskedToStop(int rank, TimePoint now);
+  void ForceKilled(int rank);
+  void GotOutsideSignal(int rank, proto::Signal signal, TimePoint now);
+  void LauncherGotSignal(proto::Signal signal, TimePoint now);
+  // `process` is the rank itself, or a descendant that crashed.
+  void Captured(int rank, proto::Process process);
+
+  bool IsAlive(int rank) const;
+  int alive_count() const { return alive_count_; }
+  std::vector<int> AliveRanks() const;
+
+  // A scheduler signals the ranks and the launcher in any order. Until this time, what has
+  // happened so far may still turn out to be one half of that.
+  TimePoint SettledAt() const;
+
+  int64_t Elapsed(TimePoint now) const { return ToMilliseconds(now - start_); }
+  const proto::Rank& rank(int rank) const { return node_.ranks(rank); }
+  proto::Node& node() { return node_; }
+
+ private:
+  void Failed(int rank, TimePoint now);
+
+  const TimePoint start_;
+  proto::Node node_;
+  int alive_count_ = 0;
+  std::optional<int64_t> first_failure_ms_;
+  std::optional<TimePoint> stop_signal_at_;
+  // When each signal last reached the launcher, and last hit a rank.
+  std::map<int, TimePoint> at_launcher_;
+  std::map<int, TimePoint> at_ranks_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_LEDGER_H_

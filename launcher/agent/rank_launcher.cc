@@ -1,0 +1,107 @@
+#include "launcher/agent/rank_launcher.h"
+
+#include <unistd.h>
+
+#include <climits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "base/files.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "launcher/cluster/worker_environment.h"
+#include "launcher/guardian/relay.h"
+#include "launcher/output/run_folder.h"
+#include "progress/record.h"
+
+namespace rankwatch {
+namespace {
+
+std::string HostName() {
+  char name[HOST_NAME_MAX + 1] = {};
+  gethostname(name, HOST_NAME_MAX);
+  return name;
+}
+
+}  // namespace
+
+RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start start)
+    : services_(services),
+      attempt_(attempt),
+      start_(std::move(start)),
+      progress_(ProgressBoard::Create(services.spec.local_ranks)) {}
+
+absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* shim) {
+  const JobSpec& spec = services_.spec;
+  Placement placement = {.attempt = attempt_, .start = start_, .local_rank = local_rank};
+  if (const std::filesystem::path& folder = services_.log.folder(); !folder.empty()) {
+    std::error_code ignored;
+    placement.error_file =
+        std::filesystem::absolute(folder / RankFolder(attempt_, local_rank) / "error.json", ignored);
+  }
+  RW_ASSIGN_OR_RETURN(Pipe out, MakePipe());
+  RW_ASSIGN_OR_RETURN(Pipe err, MakePipe());
+  SpawnOptions options = {.path = spec.program.path,
+                          .argv = spec.program.argv,
+                          .environment = WorkerEnvironment(spec, placement),
+                          .stdout_fd = out.write.get(),
+                          .stderr_fd = err.write.get(),
+                          .open_file_limit = services_.open_file_limit};
+  for (std::string& word : options.argv) {
+    absl::StrReplaceAll({{"${local_rank}", absl::StrCat(local_rank)}}, &word);
+  }
+  Environment& environment = options.environment;
+  // The last two would be inherited if this job were started by another's rank.
+  for (const char* name : {kGuardianVariable, shim::kVariable, RANKWATCH_PROGRESS_VARIABLE}) {
+    environment.erase(name);
+  }
+  environment["RANKWATCH_COORDINATOR"] = services_.coordinator_target;
+  if (progress_.ok()) environment[RANKWATCH_PROGRESS_VARIABLE] = progress_->Locator(local_rank);
+  if (shim != nullptr) shim->Equip(local_rank, environment);
+
+  // First, so that the rank's folder is there by the time it writes its error file.
+  for (auto [stream, pipe] : {std::pair(Stream::kStdout, &out), std::pair(Stream::kStderr, &err)}) {
+    streams_.try_emplace({local_rank, stream}, services_.loop, services_.log, std::move(pipe->read),
+                         DestinationsOf(local_rank, stream));
+  }
+  return Spawn(options);
+}
+
+RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, Stream stream) {
+  const JobSpec& spec = services_.spec;
+  const bool is_stdout = stream == Stream::kStdout;
+  const StreamRoute& route = is_stdout ? spec.routes[local_rank].out : spec.routes[local_rank].err;
+  const std::string name = is_stdout ? "stdout.log" : "stderr.log";
+  RunLog::File& filtered = filtered_logs_[stream];
+  if (!route.filters.empty() && !filtered) {
+    filtered = services_.log.Create(AttemptFolder(attempt_) / ("filtered_" + name));
+  }
+  return {.log = services_.log.Create(RankFolder(attempt_, local_rank) / name),
+          .console = route.to_console ? &services_.console.channel(stream) : nullptr,
+          .prefix = absl::StrReplaceAll(route.prefix_template,
+                                        {{"${role_name}", spec.role},
+                                         {"${local_rank}", absl::StrCat(local_rank)},
+                                         {"${rank}", absl::StrCat(start_.first_rank() + local_rank)},
+                                         {"${hostname}", HostName()}}),
+          .filters = route.filters,
+          .filtered_log = filtered};
+}
+
+void RankLauncher::FinishOutput() {
+  for (auto& [key, stream] : streams_) stream.Finish();
+  for (auto& [stream, file] : filtered_logs_) services_.log.Close(std::move(file));
+}
+
+void RankLauncher::Describe(proto::Rank& rank) const {
+  if (progress_.ok()) {
+    if (const auto step = progress_->LastStep(rank.local_rank())) rank.set_last_step(*step);
+  }
+  for (auto [stream, tail] : {std::pair(Stream::kStdout, rank.mutable_stdout_tail()),
+                              std::pair(Stream::kStderr, rank.mutable_stderr_tail())}) {
+    const auto entry = streams_.find({rank.local_rank(), stream});
+    if (entry == streams_.end()) continue;
+    for (const std::string& line : entry->second.LastLines()) tail->Add(ToValidUtf8(line));
+  }
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,36 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_SERVICES_H_
+#define RANKWATCH_LAUNCHER_AGENT_SERVICES_H_
+
+#include <sys/resource.h>
+
+#include <ctime>
+#include <functional>
+#include <string>
+
+#include "base/event_loop.h"
+#include "launcher/agent/child_reaper.h"
+#include "launcher/agent/signal_policy.h"
+#include "launcher/job_spec.h"
+#include "launcher/output/console.h"
+#include "launcher/output/run_log.h"
+#include "proto/control.pb.h"
+
+namespace rankwatch {
+
+// What the agent lends to each attempt, and keeps alive for longer than any.
+struct Services {
+  const JobSpec& spec;
+  EventLoop& loop;
+  ChildReaper& reaper;
+  Console& console;
+  RunLog& log;
+  const SignalPolicy& signal_policy;
+  std::function<void(proto::AgentMessage)> tell_coordinator;
+  std::string coordinator_target;
+  rlimit open_file_limit;  // The user's, which the agent has raised for itself.
+  std::time_t job_start;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_SERVICES_H_

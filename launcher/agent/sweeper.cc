@@ -1,0 +1,52 @@
+#include "launcher/agent/sweeper.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/process_tree.h"
+
+namespace rankwatch {
+namespace {
+
+// Enough for Python's resource tracker to see its pipe close, and to clean up.
+constexpr Duration kMoment = 500ms;
+constexpr Duration kKillTimeout = 5s;
+
+}  // namespace
+
+Sweeper::Sweeper(EventLoop& loop, const ChildReaper& reaper, Options options, std::function<void(Result)> done)
+    : loop_(loop), reaper_(reaper), options_(std::move(options)), done_(std::move(done)) {
+  next_poll_ = loop_.After(0s, [this] { Poll(); });
+}
+
+bool Sweeper::MayBeSaving(const ProcessStat& process) const {
+  return process.state != 'Z' && options_.rank_sessions.contains(process.session) &&
+         !InSignalMask(process.pid, "SigIgn", SIGTERM);
+}
+
+void Sweeper::Poll() {
+  const std::vector<ProcessStat> left = ListDescendants(reaper_.Awaited());
+  const TimePoint now = Clock::now();
+  if (left.empty() || now >= kill_deadline_) return done_({std::move(found_), left});
+
+  const bool be_patient =
+      kill_deadline_ == TimePoint::max() && now < options_.grace_end &&
+      (now - start_ < kMoment || std::ranges::any_of(left, std::bind_front(&Sweeper::MayBeSaving, this)));
+  // Only those that were there at first are asked: later ones may be part of someone's save.
+  const bool first_poll = found_.empty();
+  for (const ProcessStat& process : left) {
+    found_.insert(process.pid);
+    if (!be_patient) {
+      SendSignal(process, SIGKILL);
+    } else if (first_poll) {
+      SendSignal(process, SIGTERM);
+      if (process.state == 'T') SendSignal(process, SIGCONT);
+    }
+  }
+  if (!be_patient) kill_deadline_ = std::min(kill_deadline_, now + kKillTimeout);
+  const Duration interval = std::clamp<Duration>((now - start_) / 4, 1ms, 50ms);
+  next_poll_ = loop_.After(interval, [this] { Poll(); });
+}
+
+}  // namespace rankwatch

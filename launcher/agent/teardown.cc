@@ -1,0 +1,124 @@
+#include "launcher/agent/teardown.h"
+
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "report/evidence.h"
+
+namespace rankwatch {
+namespace {
+
+// Silence for longer than this would look like a hang.
+constexpr Duration kNoticeDelay = 1s;
+// A crashed rank dies by itself, so that its status and core are as they would be without us.
+constexpr Duration kCrashTimeout = 2s;
+constexpr Duration kCoreDumpTimeout = 10min;
+constexpr Duration kKillTimeout = 5s;
+constexpr Duration kSharedMemoryTimeout = 2s;
+
+bool IsDumpingCore(pid_t pid) {
+  return ProcField(ReadProcFile(pid, "status"), "CoreDumping").value_or(0) != 0;
+}
+
+}  // namespace
+
+Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
+    : services_(services), ledger_(ledger), options_(std::move(options)), grace_end_(start_ + services.spec.grace) {
+  if (ledger_.alive_count() == 0) {
+    next_step_ = services_.loop.After(0s, [this] { Sweep(); });
+    return;
+  }
+  for (const int rank : ledger_.AliveRanks()) {
+    if (ledger_.rank(rank).has_failed_at_ms()) continue;
+    const pid_t pid = ledger_.rank(rank).pid();
+    ledger_.AskedToStop(rank, start_);
+    if (!HasTheSignalAlready(pid)) kill(pid, options_.signal);
+    if (ReadProcessStat(pid).value_or(ProcessStat()).state == 'T') kill(pid, SIGCONT);
+  }
+  next_step_ = services_.loop.After(services_.spec.grace, [this] { KillRanks(); });
+  notice_ = services_.loop.After(kNoticeDelay, [this] {
+    std::vector<int> ranks = ledger_.AliveRanks();
+    for (int& rank : ranks) rank = ledger_.rank(rank).rank();
+    services_.console.Say(absl::StrCat("the attempt is over; waiting up to ",
+                                       FormatMilliseconds(ToMilliseconds(services_.spec.grace)), " for ",
+                                       FormatRanks(ranks), " to end (Ctrl-C twice kills now)"));
+  });
+}
+
+// Where the shim sees a rank's signals it drops the second copy itself, which is exact. For the
+// other ranks, a signal that reached both of our processes has probably reached them too.
+bool Teardown::HasTheSignalAlready(pid_t pid) const {
+  if (!services_.signal_policy.StopWasBroadcast()) return false;
+  if (InSignalMask(pid, "SigBlk", options_.signal)) return true;
+  const bool has_shim = services_.spec.use_shim && !services_.spec.program.statically_linked;
+  return !has_shim && InSignalMask(pid, "SigCgt", options_.signal);
+}
+
+void Teardown::RankEnded() {
+  if (ledger_.alive_count() == 0) Sweep();
+}
+
+void Teardown::Hurry() {
+  if (std::exchange(hurry_, true)) return;
+  grace_end_ = Clock::now();
+  if (sweeper_) {
+    sweeper_->EndGraceNow();
+  } else if (ledger_.alive_count() > 0) {
+    KillRanks();
+  }
+}
+
+void Teardown::KillRanks() {
+  notice_.Cancel();
+  const Duration waited = Clock::now() - start_;
+  bool spared_any = false;
+  for (const int rank : ledger_.AliveRanks()) {
+    const proto::Rank& record = ledger_.rank(rank);
+    if (!hurry_ && ((record.has_failed_at_ms() && waited < kCrashTimeout) ||
+                    (waited < kCoreDumpTimeout && IsDumpingCore(record.pid())))) {
+      spared_any = true;
+    } else {
+      kill(record.pid(), SIGKILL);
+      ledger_.ForceKilled(rank);
+    }
+  }
+  next_step_ = spared_any ? services_.loop.After(100ms, [this] { KillRanks(); })
+                          : services_.loop.After(kKillTimeout, [this] { Sweep(); });
+}
+
+void Teardown::Sweep() {
+  if (sweeper_) return;
+  next_step_.Cancel();
+  notice_.Cancel();
+  options_.on_ranks_over();
+  Sweeper::Options options = {.grace_end = grace_end_};
+  for (const proto::Rank& rank : ledger_.node().ranks()) {
+    if (rank.pid() != 0) options.rank_sessions.insert(rank.pid());
+  }
+  options_.shared_memory.processes.insert(options.rank_sessions.begin(), options.rank_sessions.end());
+  sweeper_.emplace(services_.loop, services_.reaper, std::move(options),
+                   [this](const Sweeper::Result& swept) { RemoveSharedMemory(swept); });
+}
+
+void Teardown::RemoveSharedMemory(const Sweeper::Result& swept) {
+  proto::Node& node = ledger_.node();
+  node.set_swept_processes(static_cast<int>(swept.found.size() - swept.survivors.size()));
+  for (const ProcessStat& process : swept.survivors) {
+    node.add_gaps(ToValidUtf8(absl::StrCat("pid ", process.pid, " (", process.name, ") survived SIGKILL")));
+  }
+  options_.shared_memory.processes.insert(swept.found.begin(), swept.found.end());
+  next_step_ = services_.loop.Offload<bool>(
+      [use = options_.shared_memory, start = services_.job_start] {
+        RemoveAbandonedSharedMemory(use, start);
+        return true;
+      },
+      kSharedMemoryTimeout,
+      [this](std::optional<bool> finished) {
+        if (!finished) ledger_.node().add_gaps("the job's files in /dev/shm could not be checked in time");
+        options_.on_done();
+      });
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,54 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_TEARDOWN_H_
+#define RANKWATCH_LAUNCHER_AGENT_TEARDOWN_H_
+
+#include <functional>
+#include <optional>
+
+#include "launcher/agent/ledger.h"
+#include "launcher/agent/services.h"
+#include "launcher/agent/sweeper.h"
+#include "launcher/host/shared_memory.h"
+
+namespace rankwatch {
+
+// Leaves nothing of an attempt behind, each step under a deadline: a signal to the ranks alone, the
+// grace period, SIGKILL, a sweep of their descendants, and then their shared memory.
+class Teardown {
+ public:
+  struct Options {
+    int signal;
+    SharedMemoryUse shared_memory;
+    // Called before the sweep, and no rank's exit may be awaited after it.
+    std::function<void()> on_ranks_over;
+    std::function<void()> on_done;
+  };
+
+  // Signals the ranks that are alive, apart from those that are dying of a crash.
+  Teardown(const Services& services, Ledger& ledger, Options options);
+
+  // Call after the ledger has recorded a rank's end.
+  void RankEnded();
+
+  // Skips what is left of the grace period.
+  void Hurry();
+
+ private:
+  bool HasTheSignalAlready(pid_t pid) const;
+  void KillRanks();
+  void Sweep();
+  void RemoveSharedMemory(const Sweeper::Result& swept);
+
+  const Services& services_;
+  Ledger& ledger_;
+  Options options_;
+  const TimePoint start_ = Clock::now();
+  TimePoint grace_end_;
+  bool hurry_ = false;
+  std::optional<Sweeper> sweeper_;
+  Subscription next_step_;
+  Subscription notice_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_TEARDOWN_H_

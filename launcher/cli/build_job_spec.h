@@ -1,0 +1,19 @@
+#ifndef RANKWATCH_LAUNCHER_CLI_BUILD_JOB_SPEC_H_
+#define RANKWATCH_LAUNCHER_CLI_BUILD_JOB_SPEC_H_
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "launcher/cli/run_flags.h"
+#include "launcher/job_spec.h"
+
+namespace rankwatch {
+
+// Checks the flags and fills in the defaults. InvalidArgument means wrong usage. `count_gpus` is
+// called only if the answer is needed and CUDA_VISIBLE_DEVICES does not give it.
+absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& environment,
+                                     const std::function<absl::StatusOr<int>()>& count_gpus);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_CLI_BUILD_JOB_SPEC_H_

@@ -1,0 +1,101 @@
+#include "launcher/cli/flag_values.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/time.h"
+#include "base/text.h"
+#include "re2/re2.h"
+#include "signal/shim/protocol.h"
+
+namespace rankwatch {
+
+absl::Status BadValue(std::string_view flag, std::string_view text, std::string_view expected) {
+  return absl::InvalidArgumentError(absl::StrCat("--", flag, " takes ", expected, ", not \"", text, "\""));
+}
+
+absl::StatusOr<int> ParseInteger(std::string_view flag, std::string_view text, int min, int max) {
+  int value = 0;
+  if (absl::SimpleAtoi(text, &value) && value >= min && value <= max) return value;
+  return BadValue(flag, text, absl::StrCat("a whole number from ", min, " to ", max));
+}
+
+absl::StatusOr<Duration> ParseDuration(std::string_view flag, std::string_view text) {
+  absl::Duration value;
+  const bool parsed = absl::ParseDuration(text, &value) || absl::ParseDuration(absl::StrCat(text, "s"), &value);
+  if (!parsed || value < absl::ZeroDuration() || value > absl::Hours(24 * 7)) {
+    return BadValue(flag, text, "a time of up to a week, such as 90, 1.5s or 2m");
+  }
+  return absl::ToChronoNanoseconds(value);
+}
+
+absl::StatusOr<uint64_t> ParseSize(std::string_view flag, std::string_view text) {
+  std::string digits;
+  std::string unit;
+  uint32_t count = 0;
+  if (!RE2::FullMatch(absl::AsciiStrToUpper(text), R"((\d+) ?([KMG]?)(?:I?B)?)", &digits, &unit) ||
+      !absl::SimpleAtoi(digits, &count) || count == 0) {
+    return BadValue(flag, text, "a size such as 512K, 100M or 2G");
+  }
+  return uint64_t{count} << (unit.empty() ? 0 : 10 * (std::string_view("KMG").find(unit) + 1));
+}
+
+absl::StatusOr<std::set<int>> ParseSignals(std::string_view flag, std::string_view text) {
+  std::set<int> signals;
+  for (const std::string_view name : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    const int signal = SignalNumber(absl::StripAsciiWhitespace(name));
+    if (!shim::IsRequestSignal(signal)) {
+      return BadValue(flag, name, "a list of SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2");
+    }
+    signals.insert(signal);
+  }
+  return signals;
+}
+
+absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::string_view text, int ranks) {
+  const auto parse_mask = [](std::string_view digit, int& mask) {
+    return absl::SimpleAtoi(digit, &mask) && mask >= 0 && mask <= 3;
+  };
+  int mask = 0;
+  if (parse_mask(text, mask)) return std::vector<int>(ranks, mask);
+  std::vector<int> masks(ranks);
+  for (const std::string_view entry : absl::StrSplit(text, ',')) {
+    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(entry, absl::MaxSplits(':', 1));
+    int rank = 0;
+    if (!absl::SimpleAtoi(parts.first, &rank) || rank < 0 || !parse_mask(parts.second, mask)) {
+      return BadValue(flag, text, "0, 1 (stdout), 2 (stderr), 3 (both), or a list like 0:1,1:3");
+    }
+    if (rank < ranks) masks[rank] = mask;
+  }
+  return masks;
+}
+
+std::vector<std::string> SplitFilters(std::string_view text) {
+  std::vector<std::string> filters(1);
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text.substr(i).starts_with(",,")) {
+      filters.back() += text[i++];
+    } else if (text[i] == ',') {
+      filters.emplace_back();
+    } else {
+      filters.back() += text[i];
+    }
+  }
+  std::erase(filters, "");
+  return filters;
+}
+
+absl::StatusOr<Endpoint> ParseEndpoint(std::string_view flag, std::string_view text) {
+  std::string bracketed;
+  std::string port;
+  Endpoint endpoint;
+  if (!RE2::FullMatch(text, R"((?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?)", &bracketed, &endpoint.host, &port) ||
+      (!port.empty() && (!absl::SimpleAtoi(port, &endpoint.port) || endpoint.port > UINT16_MAX))) {
+    return BadValue(flag, text, "HOST, HOST:PORT or [IPV6]:PORT");
+  }
+  endpoint.host += bracketed;
+  return endpoint;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,44 @@
+// The socket between the guardian and the agent. The guardian sends a RelayedSignal for each signal
+// that it gets; the agent sends one int, its exit status, when it is done. Each learns of the
+// other's death when the socket closes.
+
+#ifndef RANKWATCH_LAUNCHER_GUARDIAN_RELAY_H_
+#define RANKWATCH_LAUNCHER_GUARDIAN_RELAY_H_
+
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "base/clock.h"
+#include "signal/shim/protocol.h"
+
+namespace rankwatch {
+
+// Holds the number of the agent's descriptor.
+inline constexpr char kGuardianVariable[] = "RANKWATCH_GUARDIAN_FD";
+
+using RelayedSignal = signalfd_siginfo;
+
+// `timeout` and others send one signal twice, to the process and to its group. Only a later
+// SIGINT is a second Ctrl-C.
+inline constexpr Duration kShortestKeyRepeat = 50ms;
+
+// The signals that both processes block, and read from a signalfd.
+inline sigset_t LauncherSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : shim::kRequestSignals) sigaddset(&signals, signal);
+  // Under nohup it is ignored, and stays so for the ranks too.
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler == SIG_IGN) sigdelset(&signals, SIGHUP);
+  sigaddset(&signals, SIGCHLD);
+  // A closed pipe and a file size limit become errors from write.
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  return signals;
+}
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_GUARDIAN_RELAY_H_

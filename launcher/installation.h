@@ -1,0 +1,19 @@
+// Where the parts of rankwatch are. Uses the standard library alone.
+
+#ifndef RANKWATCH_LAUNCHER_INSTALLATION_H_
+#define RANKWATCH_LAUNCHER_INSTALLATION_H_
+
+#include <string>
+
+namespace rankwatch {
+
+inline constexpr char kVersion[] = "0.1.0";
+
+// All are found relative to the running program, so the installation can be moved.
+std::string AgentPath();
+std::string HelperPath();
+std::string ShimPath();
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_INSTALLATION_H_

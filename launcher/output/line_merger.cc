@@ -1,0 +1,125 @@
+#include "launcher/output/line_merger.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Duration kPromptDelay = 250ms;
+// The writer of a long line may be waiting for a rank that is waiting for the output.
+constexpr Duration kLongLinePause = 2s;
+constexpr Duration kLongLineTimeout = 20s;
+
+}  // namespace
+
+LineMerger::SourceId LineMerger::AddSource(std::string prefix) {
+  sources_[next_id_].prefix = std::move(prefix);
+  return next_id_++;
+}
+
+void LineMerger::Write(SourceId id, std::string_view bytes, TimePoint now) {
+  Source& source = sources_.at(id);
+  source.held += bytes;
+  source.last_input = now;
+  const bool had_the_output = long_line_ && long_line_->source == id;
+  Advance(id, now);
+  if (had_the_output && !long_line_) AdvanceWaiting(now);
+}
+
+void LineMerger::Close(SourceId id, TimePoint now) {
+  sources_.at(id).closed = true;
+  Write(id, "", now);
+}
+
+bool LineMerger::IsFull(SourceId id) const { return sources_.at(id).held.size() >= kMaxHeldBytes; }
+
+void LineMerger::Tick(TimePoint now) {
+  if (long_line_ && (now - sources_.at(long_line_->source).last_input > kLongLinePause ||
+                     now - long_line_->since > kLongLineTimeout)) {
+    long_line_.reset();
+  }
+  AdvanceWaiting(now);
+  if (long_line_) return;
+  std::erase_if(waiting_, [&](SourceId id) {
+    const Source& source = sources_.at(id);
+    if (!IsBar(id) && now - source.last_input < kPromptDelay) return false;
+    Emit(id, source.held.size());
+    return true;
+  });
+}
+
+void LineMerger::AdvanceWaiting(TimePoint now) {
+  for (const SourceId id : std::exchange(waiting_, {})) Advance(id, now);
+}
+
+void LineMerger::Advance(SourceId id, TimePoint now) {
+  if (long_line_ && long_line_->source != id) {
+    waiting_.insert(id);
+    return;
+  }
+  waiting_.erase(id);
+  Source& source = sources_.at(id);
+  if (const size_t newline = source.held.rfind('\n'); newline != std::string::npos) {
+    Emit(id, newline + 1);
+    long_line_.reset();
+  }
+  if (source.closed) {
+    Emit(id, source.held.size());
+    long_line_.reset();
+    sources_.erase(id);
+  } else if (long_line_ || IsFull(id)) {
+    Emit(id, source.held.size());
+    if (!long_line_) long_line_ = {id, now};
+  } else if (!source.held.empty() && (show_prompts_ || IsBar(id))) {
+    waiting_.insert(id);
+  }
+}
+
+bool LineMerger::IsBar(SourceId id) const {
+  return sources_.at(id).held.find('\r') != std::string::npos || (last_source_ == id && last_is_bar_);
+}
+
+void LineMerger::Emit(SourceId id, size_t size) {
+  if (size == 0) return;
+  Source& source = sources_.at(id);
+  std::string_view bytes = std::string_view(source.held).substr(0, size);
+  if (std::exchange(source.interrupted, false) && bytes.starts_with('\n')) bytes.remove_prefix(1);
+
+  std::string output;
+  if (!bytes.empty() && last_source_ != id && last_byte_ != '\n') {
+    // Bars draw over each other, as they would without us; they would scroll the screen otherwise.
+    const bool redraws = last_is_bar_ && (bytes.starts_with('\r') ||
+                                          (last_byte_ == '\r' && bytes.ends_with('\r')));
+    if (!redraws) {
+      output = last_byte_ = '\n';
+      last_is_bar_ = false;
+      if (auto other = sources_.find(last_source_); other != sources_.end()) {
+        other->second.interrupted = true;
+      }
+    }
+  }
+  if (!bytes.empty()) {
+    AppendWithPrefix(bytes, source.prefix, output);
+    last_source_ = id;
+    last_byte_ = bytes.back();
+    if (const size_t last = bytes.find_last_of("\r\n"); last != std::string_view::npos) {
+      last_is_bar_ = bytes[last] == '\r';
+    }
+    emit_(std::move(output));
+  }
+  source.held.erase(0, size);
+}
+
+void LineMerger::AppendWithPrefix(std::string_view bytes, const std::string& prefix,
+                                  std::string& output) const {
+  if (prefix.empty()) {
+    output += bytes;
+    return;
+  }
+  char previous = last_byte_;
+  for (const char byte : bytes) {
+    const bool starts_line = previous == '\n' || (previous == '\r' && byte != '\n');
+    if (starts_line && byte != '\r') output += prefix;
+    output += previous = byte;
+  }
+}
+
+}  // namespace rankwatch

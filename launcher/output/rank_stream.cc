@@ -1,0 +1,103 @@
+#include "launcher/output/rank_stream.h"
+
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kTailLines = 40;
+constexpr size_t kTailLineBytes = 500;
+constexpr size_t kFilteredLineBytes = size_t{64} << 10;
+constexpr Duration kRetryInterval = 5ms;
+
+}  // namespace
+
+RankStream::RankStream(EventLoop& loop, RunLog& run_log, UniqueFd pipe, Destinations destinations)
+    : loop_(loop),
+      run_log_(run_log),
+      pipe_(std::move(pipe)),
+      to_(std::move(destinations)),
+      tail_splitter_(kTailLineBytes),
+      filter_splitter_(kFilteredLineBytes) {
+  if (to_.console != nullptr) source_ = to_.console->AddSource(to_.prefix);
+  Watch();
+}
+
+void RankStream::Finish() {
+  // Only what is there now: a process that could not be killed may write forever.
+  int unread = 0;
+  if (pipe_.valid()) ioctl(pipe_.get(), FIONREAD, &unread);
+  for (size_t total = 0, size = 1; size > 0 && std::cmp_less(total, unread); total += size) {
+    size = ReadOnce();
+  }
+  Close();
+}
+
+std::vector<std::string> RankStream::LastLines() const {
+  std::vector<std::string> lines(tail_.begin(), tail_.end());
+  if (std::string last = tail_splitter_.Unfinished(); !last.empty()) lines.push_back(std::move(last));
+  return lines;
+}
+
+void RankStream::Watch() {
+  next_ = loop_.WhenReadable(pipe_.get(), [this] { OnReadable(); });
+}
+
+void RankStream::OnReadable() {
+  if (IsBlocked()) {
+    next_ = loop_.After(kRetryInterval, [this] { Watch(); });
+  } else {
+    ReadOnce();
+  }
+}
+
+bool RankStream::IsBlocked() const {
+  return run_log_.IsFull() || (to_.console != nullptr && to_.console->IsFull(source_));
+}
+
+size_t RankStream::ReadOnce() {
+  char buffer[65536];
+  const ssize_t size = read(pipe_.get(), buffer, sizeof(buffer));
+  if (size <= 0) {
+    if (size == 0 || errno != EAGAIN) Close();
+    return 0;
+  }
+  const std::string_view bytes(buffer, size);
+  run_log_.Append(to_.log, bytes);
+  if (to_.console != nullptr) to_.console->Write(source_, bytes);
+  Remember(bytes);
+  if (!to_.filters.empty()) filter_splitter_.Write(bytes, [this](const auto& line) { Filter(line); });
+  return size;
+}
+
+void RankStream::Remember(std::string_view bytes) {
+  tail_splitter_.Write(bytes, [this](std::string line) {
+    tail_.push_back(std::move(line));
+    if (tail_.size() > kTailLines) tail_.pop_front();
+  });
+}
+
+void RankStream::Filter(const std::string& line) {
+  if (std::ranges::any_of(to_.filters, [&](const auto& text) { return absl::StrContains(line, text); })) {
+    run_log_.Append(to_.filtered_log, absl::StrCat(to_.prefix, line, "\n"));
+  }
+}
+
+void RankStream::Close() {
+  if (!pipe_.valid()) return;
+  next_.Cancel();
+  pipe_.Reset();
+  Filter(filter_splitter_.Unfinished());
+  if (to_.console != nullptr) to_.console->Close(source_);
+  run_log_.Close(std::move(to_.log));
+  run_log_.Close(std::move(to_.filtered_log));
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,63 @@
+#ifndef RANKWATCH_LAUNCHER_OUTPUT_RANK_STREAM_H_
+#define RANKWATCH_LAUNCHER_OUTPUT_RANK_STREAM_H_
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "base/unique_fd.h"
+#include "launcher/output/console.h"
+#include "launcher/output/line_splitter.h"
+#include "launcher/output/run_log.h"
+
+namespace rankwatch {
+
+// Carries a rank's standard output or error from its pipe to the log and the console, and remembers
+// the last lines for the report. While a destination is full it stops reading, which slows the rank
+// as a plain pipe would.
+class RankStream {
+ public:
+  struct Destinations {
+    RunLog::File log;
+    ConsoleChannel* console = nullptr;  // Null to keep it off the console.
+    std::string prefix;
+    std::vector<std::string> filters;
+    RunLog::File filtered_log;
+  };
+
+  // `pipe` must be non-blocking.
+  RankStream(EventLoop& loop, RunLog& run_log, UniqueFd pipe, Destinations destinations);
+  RankStream(const RankStream&) = delete;
+  RankStream& operator=(const RankStream&) = delete;
+
+  // Takes what is in the pipe now, and closes it.
+  void Finish();
+
+  // Oldest first, each cut to a length that suits a report. Any bytes may occur.
+  std::vector<std::string> LastLines() const;
+
+ private:
+  void Watch();
+  void OnReadable();
+  bool IsBlocked() const;
+  // Returns how many bytes it read.
+  size_t ReadOnce();
+  void Remember(std::string_view bytes);
+  void Filter(const std::string& line);
+  void Close();
+
+  EventLoop& loop_;
+  RunLog& run_log_;
+  UniqueFd pipe_;
+  Destinations to_;
+  LineMerger::SourceId source_ = 0;
+  LineSplitter tail_splitter_;
+  LineSplitter filter_splitter_;
+  std::deque<std::string> tail_;
+  Subscription next_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_OUTPUT_RANK_STREAM_H_

@@ -1,0 +1,160 @@
+#include "launcher/output/run_folder.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/files.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "report/full_report.h"
+#include "report/json_report.h"
+
+namespace rankwatch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kJsonName[] = "report.json";
+constexpr std::string_view kAttemptPrefix = "attempt_";
+constexpr std::string_view kChildPrefix = "child_";
+
+std::string FolderName(const std::string& run_id) {
+  constexpr size_t kLongest = 100;
+  std::string name = run_id.substr(0, kLongest);
+  std::ranges::replace_if(
+      name, [](char c) { return !absl::ascii_isalnum(c) && c != '-' && c != '_' && c != '.'; }, '_');
+  return absl::StrCat(name, "_", RandomHex(8));
+}
+
+// Best effort: some file systems have no symbolic links.
+void PointLatestAt(const fs::path& run) {
+  const fs::path temporary = run / "latest";
+  if (symlink(run.filename().c_str(), temporary.c_str()) == 0 &&
+      rename(temporary.c_str(), (run.parent_path() / "latest").c_str()) != 0) {
+    unlink(temporary.c_str());
+  }
+}
+
+std::vector<fs::path> Subfolders(const fs::path& folder, std::string_view prefix) {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    std::error_code ignored;
+    if (entry->path().filename().string().starts_with(prefix) && entry->is_directory(ignored)) {
+      found.push_back(entry->path());
+    }
+  }
+  return found;
+}
+
+std::optional<fs::path> Newest(const std::vector<fs::path>& files) {
+  std::optional<std::pair<fs::file_time_type, fs::path>> newest;
+  for (const fs::path& file : files) {
+    std::error_code error;
+    const std::pair candidate(fs::last_write_time(file, error), file);
+    if (!error && (!newest || *newest < candidate)) newest = candidate;
+  }
+  return newest ? std::optional(newest->second) : std::nullopt;
+}
+
+// The attempt's own report includes its children's crashes.
+std::optional<fs::path> ReportOfAttempt(const fs::path& attempt) {
+  if (auto own = Newest({attempt / kJsonName})) return own;
+  std::vector<fs::path> children = Subfolders(attempt, kChildPrefix);
+  for (fs::path& child : children) child /= kJsonName;
+  return Newest(children);
+}
+
+// By number, since reports are written out of order, and a copied folder has new times.
+std::optional<fs::path> ReportOfRun(const fs::path& run) {
+  std::vector<fs::path> attempts = Subfolders(run, kAttemptPrefix);
+  std::ranges::sort(attempts, std::greater(), [](const fs::path& attempt) {
+    int number = -1;
+    std::ignore = absl::SimpleAtoi(absl::StripPrefix(attempt.filename().string(), kAttemptPrefix), &number);
+    return number;
+  });
+  for (const fs::path& attempt : attempts) {
+    if (auto report = ReportOfAttempt(attempt)) return report;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+fs::path AttemptFolder(int attempt) { return absl::StrCat(kAttemptPrefix, attempt); }
+
+fs::path RankFolder(int attempt, int local_rank) {
+  return AttemptFolder(attempt) / std::to_string(local_rank);
+}
+
+fs::path ReportFolder(const proto::Report& report) {
+  const fs::path attempt = AttemptFolder(report.job().attempt());
+  if (!report.job().still_running()) return attempt;
+  return attempt / absl::StrCat(kChildPrefix, report.verdict().crashed_pid());
+}
+
+absl::StatusOr<fs::path> CreateRunFolder(const fs::path& log_dir, const std::string& run_id) {
+  std::error_code error;
+  fs::create_directories(log_dir, error);
+  const fs::path run = log_dir / FolderName(run_id);
+  if (error || mkdir(run.c_str(), 0700) != 0) {
+    return absl::ErrnoToStatus(error ? error.value() : errno, "cannot write to " + log_dir.string());
+  }
+  PointLatestAt(run);
+  return run;
+}
+
+absl::StatusOr<fs::path> CreateFallbackRunFolder(const std::string& run_id) {
+  const char* tmpdir = std::getenv("TMPDIR");
+  const fs::path temporary = tmpdir != nullptr && *tmpdir != '\0' ? tmpdir : "/tmp";
+  fs::path log_dir = temporary / absl::StrCat(kDefaultLogDir, "-", geteuid());
+  mkdir(log_dir.c_str(), 0700);
+  struct stat folder = {};
+  if (lstat(log_dir.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) || folder.st_uid != geteuid()) {
+    log_dir += "-" + RandomHex(8);  // Someone else has taken the name.
+  }
+  return CreateRunFolder(log_dir, run_id);
+}
+
+absl::StatusOr<fs::path> StoreReport(const fs::path& run_folder, const proto::Report& report) {
+  const fs::path folder = run_folder / ReportFolder(report);
+  std::error_code ignored;  // The writes then fail, and say why.
+  fs::create_directories(folder, ignored);
+  const fs::path text = folder / "report.txt";
+  RW_RETURN_IF_ERROR(WriteFileAtomically(text, RenderFullReport(report)));
+  RW_ASSIGN_OR_RETURN(const std::string json, RenderJsonReport(report));
+  RW_RETURN_IF_ERROR(WriteFileAtomically(folder / kJsonName, json));
+  return text;
+}
+
+absl::StatusOr<fs::path> FindNewestReport(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) {
+    return absl::NotFoundError(absl::StrCat("cannot open ", path.string(), ": ", error.message(),
+                                            "; give the job's --log-dir"));
+  }
+  if (!fs::is_directory(status)) return path;
+  if (auto report = ReportOfAttempt(path)) return *report;
+  if (auto report = ReportOfRun(path)) return *report;
+  std::vector<fs::path> reports;
+  for (const fs::path& run : Subfolders(path, "")) {
+    if (auto report = ReportOfRun(run)) reports.push_back(*report);
+  }
+  if (auto report = Newest(reports)) return *report;
+  return absl::NotFoundError(absl::StrCat("no failure report under ", path.string(),
+                                          ": only attempts that fail or are stopped have one"));
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,46 @@
+// The layout of a log folder, which is torchrun's with a few files more:
+//
+//   LOG_DIR/latest -> RUN
+//   LOG_DIR/RUN/events.jsonl
+//   LOG_DIR/RUN/attempt_N/LOCAL_RANK/{stdout.log,stderr.log,error.json}
+//   LOG_DIR/RUN/attempt_N/{report.json,report.txt}
+//   LOG_DIR/RUN/attempt_N/child_PID/{report.json,report.txt}
+//
+// The functions that take a path to look at or write to block on the file system.
+
+#ifndef RANKWATCH_LAUNCHER_OUTPUT_RUN_FOLDER_H_
+#define RANKWATCH_LAUNCHER_OUTPUT_RUN_FOLDER_H_
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+inline constexpr int kRunFolderFormatVersion = 1;
+inline constexpr char kDefaultLogDir[] = "rankwatch-logs";
+
+// These are relative to the run's folder.
+std::filesystem::path AttemptFolder(int attempt);
+std::filesystem::path RankFolder(int attempt, int local_rank);
+std::filesystem::path ReportFolder(const proto::Report& report);
+
+// Makes a new folder that only this user can read, and points `latest` at it.
+absl::StatusOr<std::filesystem::path> CreateRunFolder(const std::filesystem::path& log_dir,
+                                                      const std::string& run_id);
+
+// The same in a log folder of this user's under $TMPDIR, for when the real one fails.
+absl::StatusOr<std::filesystem::path> CreateFallbackRunFolder(const std::string& run_id);
+
+// Writes the report in each format, and returns the path of the text.
+absl::StatusOr<std::filesystem::path> StoreReport(const std::filesystem::path& run_folder,
+                                                  const proto::Report& report);
+
+// The newest report.json under a log, run or attempt folder; or `path` itself, if it is a file.
+absl::StatusOr<std::filesystem::path> FindNewestReport(const std::filesystem::path& path);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_OUTPUT_RUN_FOLDER_H_

@@ -1,0 +1,155 @@
+#include "launcher/output/run_log.h"
+
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "google/protobuf/json/json.h"
+#include "launcher/output/run_folder.h"
+#include "proto/events.pb.h"
+
+namespace rankwatch {
+namespace {
+
+namespace fs = std::filesystem;
+
+// An automounter may need a few seconds.
+constexpr Duration kOpenTimeout = 10s;
+constexpr Duration kStoreTimeout = 5s;
+constexpr Duration kStoreTimeoutPerRank = 10ms;
+
+absl::Status AppendEvent(LogFile& file, absl::Time time, const std::string& name,
+                         const EventDetails& details) {
+  proto::Event event;
+  event.set_time(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone()));
+  event.set_event(name);
+  if (details.format_version) event.set_format_version(*details.format_version);
+  if (details.attempt) event.set_attempt(*details.attempt);
+  if (details.rank) event.set_rank(*details.rank);
+  if (details.pid) event.set_pid(*details.pid);
+  if (details.exit_status) event.set_exit_status(*details.exit_status);
+  event.set_detail(ToValidUtf8(details.detail));
+  std::string line;
+  RW_RETURN_IF_ERROR(
+      google::protobuf::json::MessageToJsonString(event, &line, {.preserve_proto_field_names = true}));
+  return file.Append(line + "\n");
+}
+
+}  // namespace
+
+struct RunLog::FirstError {
+  std::mutex mutex;
+  absl::Status status;
+};
+
+RunLog::RunLog(EventLoop& loop, Console& console, const JobSpec& spec)
+    : loop_(loop),
+      console_(console),
+      spec_(spec),
+      writer_({}),
+      first_error_(std::make_shared<FirstError>()) {}
+
+void RunLog::Open(std::function<void()> done) {
+  if (spec_.log_dir.empty()) return loop_.Post(std::move(done));
+  TryWithFallback(
+      [dir = spec_.log_dir, id = spec_.run_id] { return CreateRunFolder(dir, id); },
+      [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
+      [this, done = std::move(done)](const fs::path& folder) {
+        folder_ = folder;
+        if (!folder.empty()) events_ = std::make_shared<LogFile>(folder / "events.jsonl", UINT64_MAX);
+        Record("run_started", {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
+        done();
+      });
+}
+
+RunLog::File RunLog::Create(const fs::path& relative_path) {
+  if (folder_.empty()) return nullptr;
+  File file = std::make_shared<LogFile>(folder_ / relative_path, spec_.max_log_bytes);
+  Append(file, "");
+  return file;
+}
+
+void RunLog::Append(const File& file, std::string_view bytes) {
+  if (file) Submit(bytes.size(), [file, bytes = std::string(bytes)] { return file->Append(bytes); });
+}
+
+void RunLog::Close(File file) {
+  if (file) writer_.Submit(0, [file = std::move(file)] {});
+}
+
+void RunLog::Record(std::string_view event, const EventDetails& details) {
+  if (!events_) return;
+  Submit(details.detail.size(), [file = events_, time = absl::Now(), name = std::string(event), details] {
+    return AppendEvent(*file, time, name, details);
+  });
+}
+
+void RunLog::Store(const proto::Report& report, std::function<void(fs::path)> done) {
+  if (folder_.empty()) return done({});
+  const auto shared = std::make_shared<const proto::Report>(report);
+  TryWithFallback([shared, folder = folder_] { return StoreReport(folder, *shared); },
+                  [shared]() -> absl::StatusOr<fs::path> {
+                    RW_ASSIGN_OR_RETURN(const fs::path folder,
+                                        CreateFallbackRunFolder(shared->job().run_id()));
+                    return StoreReport(folder, *shared);
+                  },
+                  kStoreTimeout + report.job().world_size() * kStoreTimeoutPerRank, std::move(done));
+}
+
+void RunLog::Drain() {
+  if (!writer_.Drain()) WarnOnce(folder_.string() + " is not answering, so the logs are incomplete");
+  WarnOfFailedWrite();
+}
+
+void RunLog::TryWithFallback(PathTask first, PathTask second, Duration timeout,
+                             std::function<void(fs::path)> done) {
+  Offload(std::move(first), timeout,
+          [this, second = std::move(second), timeout,
+           done = std::move(done)](const absl::StatusOr<fs::path>& path) {
+            if (path.ok()) return done(*path);
+            Offload(second, timeout, [this, done, cause = path.status()](const auto& fallback) {
+              WarnOnce(absl::StrCat(cause.message(), "; ",
+                                    fallback.ok() ? "using " + fallback->string() + " instead"
+                                                  : "going on without"));
+              done(fallback.value_or(fs::path()));
+            });
+          });
+}
+
+void RunLog::Offload(PathTask task, Duration timeout,
+                     std::function<void(absl::StatusOr<fs::path>)> done) {
+  const int id = next_offload_++;
+  offloads_[id] = loop_.Offload<absl::StatusOr<fs::path>>(
+      std::move(task), timeout, [this, id, done = std::move(done)](const auto& result) {
+        done(result.value_or(absl::DeadlineExceededError(spec_.log_dir + " is not answering")));
+        offloads_.erase(id);
+      });
+}
+
+void RunLog::Submit(size_t bytes, std::function<absl::Status()> write) {
+  WarnOfFailedWrite();
+  if (writer_.load() == BackgroundWriter::Load::kStalled) {
+    return WarnOnce(folder_.string() + " is not answering; the job goes on, with gaps in its logs");
+  }
+  writer_.Submit(bytes, [write = std::move(write), first = first_error_] {
+    const absl::Status status = write();
+    const std::lock_guard lock(first->mutex);
+    first->status.Update(status);
+  });
+}
+
+void RunLog::WarnOfFailedWrite() {
+  const std::lock_guard lock(first_error_->mutex);
+  if (warned_ || first_error_->status.ok()) return;
+  WarnOnce(absl::StrCat("logs in ", folder_.string(), ": ", first_error_->status.message(),
+                        "; the job goes on, with gaps in its logs"));
+}
+
+void RunLog::WarnOnce(std::string_view message) {
+  if (!std::exchange(warned_, true)) console_.Warn(message);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,89 @@
+#ifndef RANKWATCH_LAUNCHER_OUTPUT_RUN_LOG_H_
+#define RANKWATCH_LAUNCHER_OUTPUT_RUN_LOG_H_
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/event_loop.h"
+#include "launcher/job_spec.h"
+#include "launcher/output/background_writer.h"
+#include "launcher/output/console.h"
+#include "launcher/output/log_file.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// The optional fields of a line of events.jsonl; see proto/events.proto.
+struct EventDetails {
+  std::optional<int> format_version;
+  std::optional<int> attempt;
+  std::optional<int> rank;
+  std::optional<int> pid;
+  std::optional<int> exit_status;
+  std::string detail;
+};
+
+// Writes a run's folder without ever blocking the loop. Whatever goes wrong with the disk, the job
+// goes on, and the user gets one warning.
+class RunLog {
+ public:
+  using File = std::shared_ptr<LogFile>;  // Null if there are no logs.
+
+  // All must outlive this.
+  RunLog(EventLoop& loop, Console& console, const JobSpec& spec);
+
+  // Makes the run's folder, under $TMPDIR if need be, and then has the loop call `done`.
+  void Open(std::function<void()> done);
+
+  // As the user would type it. Empty if there are no logs.
+  const std::filesystem::path& folder() const { return folder_; }
+
+  File Create(const std::filesystem::path& relative_path);
+  void Append(const File& file, std::string_view bytes);
+  // Closes the file on the writer's thread.
+  void Close(File file);
+  // Whether to stop reading the ranks' output for now.
+  bool IsFull() const { return writer_.load() == BackgroundWriter::Load::kFull; }
+
+  void Record(std::string_view event, const EventDetails& details);
+
+  // `done` gets the path of the text report, or an empty one if it could not be stored anywhere.
+  void Store(const proto::Report& report, std::function<void(std::filesystem::path)> done);
+
+  // Blocks until all is written or the disk stalls.
+  void Drain();
+
+ private:
+  using PathTask = std::function<absl::StatusOr<std::filesystem::path>()>;
+
+  // Runs `first`, and `second` if that fails or stalls.
+  void TryWithFallback(PathTask first, PathTask second, Duration timeout,
+                       std::function<void(std::filesystem::path)> done);
+  void Offload(PathTask task, Duration timeout,
+               std::function<void(absl::StatusOr<std::filesystem::path>)> done);
+  void Submit(size_t bytes, std::function<absl::Status()> write);
+  void WarnOfFailedWrite();
+  void WarnOnce(std::string_view message);
+
+  EventLoop& loop_;
+  Console& console_;
+  const JobSpec& spec_;
+  BackgroundWriter writer_;
+  std::filesystem::path folder_;
+  File events_;
+  bool warned_ = false;
+  // The first error on the writer's thread.
+  struct FirstError;
+  std::shared_ptr<FirstError> first_error_;
+  std::map<int, Subscription> offloads_;
+  int next_offload_ = 0;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_OUTPUT_RUN_LOG_H_

@@ -1,0 +1,143 @@
+#include "report/blame.h"
+
+#include <algorithm>
+#include <csignal>
+#include <ranges>
+#include <string>
+#include <utility>
+
+#include "report/evidence.h"
+
+namespace rankwatch {
+namespace {
+
+// How long a rank may take to fail because of something, and still be taken for its echo.
+constexpr int64_t kEchoWindowMs = 30000;
+// Enough to tell two aborts apart, whose innermost frames are always the C library's.
+constexpr int kFramesCompared = 12;
+
+bool EndedBy(const proto::Rank& rank, int signal) {
+  return rank.has_ending() && ShellStatus(rank.ending()) == 128 + signal;
+}
+
+bool IsEcho(int64_t cause_ms, const proto::Rank& failed) {
+  return cause_ms <= failed.failed_at_ms() && failed.failed_at_ms() - cause_ms <= kEchoWindowMs;
+}
+
+// A scheduler signals every process in any order, so ranks may react before the launcher knows.
+bool ExplainsTheEnd(const proto::Signal& signal, const proto::Node& node, const proto::Rank* first) {
+  if (first != nullptr && EndedBy(*first, signal.number())) return true;
+  if (!signal.ends_job()) return false;
+  return std::ranges::any_of(node.ranks(), [&](const proto::Rank& rank) {
+    const bool got_it_too = rank.outside_signal().number() == signal.number();
+    if (first == nullptr) {
+      return got_it_too || !rank.has_ending() || rank.ending().at_ms() >= signal.at_ms();
+    }
+    return signal.at_ms() <= first->failed_at_ms() ||
+           (got_it_too && IsEcho(rank.outside_signal().at_ms(), *first));
+  });
+}
+
+const proto::Process* FindCrash(const proto::Rank& rank) {
+  const proto::Signal& own = rank.process().fault().signal();
+  for (const proto::Process& child : rank.crashed_children() | std::views::reverse) {
+    const proto::Signal& childs = child.fault().signal();
+    if (!IsEcho(childs.at_ms(), rank)) continue;
+    // Wrappers such as `timeout` end themselves with their child's signal.
+    const bool repeated = own.number() == childs.number() && own.sender().pid() == rank.pid();
+    const bool gave_up = !rank.process().has_fault() &&
+                         (rank.ending().has_exit_code() || EndedBy(rank, childs.number()));
+    if (repeated || gave_up) return &child;
+  }
+  return rank.process().has_fault() ? &rank.process() : nullptr;
+}
+
+proto::Verdict::Kind KindOf(const proto::Rank& rank) {
+  if (FindCrash(rank) != nullptr || IsCrashSignal(rank.ending().signal())) {
+    return proto::Verdict::CRASH;
+  }
+  return rank.ending().has_signal() ? proto::Verdict::KILLED : proto::Verdict::EXIT;
+}
+
+std::vector<std::pair<std::string, uint64_t>> CrashSite(const proto::Process& process) {
+  std::vector<std::pair<std::string, uint64_t>> site;
+  if (process.threads().empty()) return site;
+  for (const proto::Frame& frame : process.threads(0).frames() | std::views::take(kFramesCompared)) {
+    const proto::Module* module = ModuleOf(process, frame);
+    site.emplace_back(module == nullptr ? "" : module->path(), frame.offset());
+  }
+  return site;
+}
+
+std::string_view LastWords(const proto::Rank& rank) {
+  return rank.stderr_tail().empty() ? std::string_view() : *rank.stderr_tail().rbegin();
+}
+
+// A rank that failed later in another way may only be an echo, and is not blamed.
+bool FailedAlike(const proto::Rank& a, const proto::Rank& b) {
+  const proto::Process* crash_a = FindCrash(a);
+  const proto::Process* crash_b = FindCrash(b);
+  if (crash_a != nullptr && crash_b != nullptr) return CrashSite(*crash_a) == CrashSite(*crash_b);
+  return crash_a == crash_b && KindOf(a) == KindOf(b) &&
+         ShellStatus(a.ending()) == ShellStatus(b.ending()) &&
+         (a.ending().has_signal() || LastWords(a) == LastWords(b));
+}
+
+Blame BlameLiveChild(const proto::Report& report) {
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      if (rank.crashed_children().empty()) continue;
+      return {.kind = proto::Verdict::CRASH,
+              .node = &node,
+              .first = &rank,
+              .crash = &*rank.crashed_children().rbegin(),
+              .culprits = {rank.rank()}};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+int ShellStatus(const proto::Ending& ending) {
+  return ending.has_signal() ? 128 + ending.signal() : ending.exit_code();
+}
+
+bool IsCrashSignal(int signal) {
+  return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL ||
+         signal == SIGABRT || signal == SIGTRAP || signal == SIGSYS;
+}
+
+Blame AssignBlame(const proto::Report& report) {
+  if (report.job().still_running()) return BlameLiveChild(report);
+  Blame blame;
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      if (rank.has_failed_at_ms() &&
+          (blame.first == nullptr || rank.failed_at_ms() < blame.first->failed_at_ms())) {
+        blame = {.node = &node, .first = &rank};
+      }
+    }
+  }
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Signal& signal : node.signals()) {
+      if (!ExplainsTheEnd(signal, node, blame.first)) continue;
+      return {.kind = proto::Verdict::STOPPED,
+              .node = &node,
+              .stop_signal = &signal,
+              .first = blame.first};
+    }
+  }
+  if (blame.first == nullptr) return blame;
+
+  blame.kind = KindOf(*blame.first);
+  blame.crash = FindCrash(*blame.first);
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->has_failed_at_ms() && FailedAlike(*rank, *blame.first)) {
+      blame.culprits.push_back(rank->rank());
+    }
+  }
+  return blame;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,62 @@
+#include "report/evidence.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/text.h"
+
+namespace rankwatch {
+
+std::vector<const proto::Rank*> AllRanks(const proto::Report& report) {
+  std::vector<const proto::Rank*> ranks;
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) ranks.push_back(&rank);
+  }
+  return ranks;
+}
+
+const proto::Rank* FirstCulprit(const proto::Report& report) {
+  if (!report.verdict().has_first_rank()) return nullptr;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->rank() == report.verdict().first_rank()) return rank;
+  }
+  return nullptr;
+}
+
+const proto::Process* CrashedProcess(const proto::Report& report) {
+  const proto::Rank* rank = FirstCulprit(report);
+  if (rank == nullptr || !report.verdict().has_crashed_pid()) return nullptr;
+  const int pid = report.verdict().crashed_pid();
+  for (const proto::Process& child : rank->crashed_children()) {
+    if (child.pid() == pid) return &child;
+  }
+  return rank->process().pid() == pid ? &rank->process() : nullptr;
+}
+
+const proto::Module* ModuleOf(const proto::Process& process, const proto::Frame& frame) {
+  const bool valid =
+      frame.has_module() && frame.module() >= 0 && frame.module() < process.modules_size();
+  return valid ? &process.modules(frame.module()) : nullptr;
+}
+
+std::string DescribeSender(const proto::Sender& sender) {
+  if (sender.pid() == 0) return "a process outside this container";
+  if (sender.name().empty()) return absl::StrCat("pid ", sender.pid());
+  return absl::StrCat("pid ", sender.pid(), " (", sender.name(), ")");
+}
+
+std::string DescribeEnding(const proto::Rank& rank) {
+  if (rank.pid() == 0) return "never started";
+  if (!rank.has_ending()) return rank.force_killed() ? "could not be killed" : "still running";
+  const proto::Ending& ending = rank.ending();
+  if (!ending.has_signal()) return absl::StrCat("exited with code ", ending.exit_code());
+  return absl::StrCat("ended by ", SignalName(ending.signal()),
+                      ending.core_dumped() ? " (core dumped)" : "");
+}
+
+std::string FormatMilliseconds(int64_t milliseconds) {
+  if (milliseconds < 1000) return absl::StrCat(milliseconds, " ms");
+  const int decimals = milliseconds % 1000 == 0 ? 0 : 1;
+  return absl::StrFormat("%.*f s", decimals, static_cast<double>(milliseconds) / 1000);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,36 @@
+// Look-ups and phrases that the verdict and the renderers share.
+
+#ifndef RANKWATCH_REPORT_EVIDENCE_H_
+#define RANKWATCH_REPORT_EVIDENCE_H_
+
+#include <string>
+#include <vector>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// All ranks of all nodes. They point into `report`, as do the results below.
+std::vector<const proto::Rank*> AllRanks(const proto::Report& report);
+
+// The rank that the verdict's summary is about, or null.
+const proto::Rank* FirstCulprit(const proto::Report& report);
+
+// The process whose crash the verdict is about, or null.
+const proto::Process* CrashedProcess(const proto::Report& report);
+
+// The frame's module, or null.
+const proto::Module* ModuleOf(const proto::Process& process, const proto::Frame& frame);
+
+// "pid 12 (bash)".
+std::string DescribeSender(const proto::Sender& sender);
+
+// "exited with code 3", "ended by SIGSEGV (core dumped)", "never started"...
+std::string DescribeEnding(const proto::Rank& rank);
+
+// "30 s", "41 ms".
+std::string FormatMilliseconds(int64_t milliseconds);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_EVIDENCE_H_

@@ -1,0 +1,166 @@
+#include "report/full_report.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/text.h"
+#include "report/evidence.h"
+#include "report/short_report.h"
+#include "report/stack_text.h"
+
+namespace rankwatch {
+namespace {
+
+std::string ShellQuote(const std::string& word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
+}
+
+std::string DescribeSignal(const proto::Signal& signal) {
+  return absl::StrCat(SignalName(signal.number()), " after ", FormatMilliseconds(signal.at_ms()),
+                      signal.has_sender() ? absl::StrCat(", from ", DescribeSender(signal.sender()),
+                                                         ", uid ", signal.sender().uid())
+                                          : absl::StrCat(", code ", signal.code()));
+}
+
+class FullReportWriter {
+ public:
+  std::string Write(const proto::Report& report) {
+    WriteJob(report.job());
+    for (const proto::Node& node : report.nodes()) WriteNode(node);
+    const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
+    std::vector<const proto::Rank*> ranks = AllRanks(report);
+    std::ranges::stable_partition(ranks, [&](const auto* r) { return culprits.contains(r->rank()); });
+    for (const proto::Rank* rank : ranks) WriteRank(*rank, culprits.contains(rank->rank()));
+    if (!modules_.empty()) Heading("Modules");
+    for (const std::string& module : modules_) Line(1, module);
+    return std::move(text_);
+  }
+
+ private:
+  template <typename... Parts>
+  void Line(size_t depth, const Parts&... parts) {
+    absl::StrAppend(&text_, std::string(2 * depth, ' '), ToPrintable(absl::StrCat(parts...)), "\n");
+  }
+
+  void Heading(const std::string& title) {
+    text_ += '\n';
+    Line(0, title);
+  }
+
+  void WriteJob(const proto::Job& job) {
+    Heading("Job");
+    Line(1, "command: ", absl::StrJoin(job.command(), " ", [](std::string* out, const auto& word) {
+      *out += ShellQuote(word);
+    }));
+    Line(1, "run ", job.run_id(), ", attempt ", job.attempt(), ", world size ", job.world_size());
+    Line(1, "started ", job.started_at(), " by rankwatch ", job.launcher_version());
+  }
+
+  void WriteNode(const proto::Node& node) {
+    const proto::Host& host = node.host();
+    Heading("Host " + host.name());
+    Line(1, "kernel: ", host.kernel());
+    Line(1, "memory: ", FormatBytes(host.memory_available()), " available of ",
+         FormatBytes(host.memory_total()));
+    for (const proto::Gpu& gpu : host.gpus()) {
+      Line(1, "GPU ", gpu.index(), ": ", gpu.name(), ", ", FormatBytes(gpu.memory_used()),
+           " used of ", FormatBytes(gpu.memory_total()), " (", gpu.uuid(), ")");
+    }
+    for (const auto& [name, version] : std::map(host.versions().begin(), host.versions().end())) {
+      Line(1, name, ": ", version);
+    }
+    for (const proto::Signal& signal : node.signals()) {
+      Line(1, "the launcher got ", DescribeSignal(signal));
+    }
+    if (node.swept_processes() > 0) {
+      Line(1, "processes that outlived the ranks and were ended: ", node.swept_processes());
+    }
+    for (const std::string& gap : node.gaps()) Line(1, "missing: ", gap);
+  }
+
+  void WriteRank(const proto::Rank& rank, bool culprit) {
+    Heading(absl::StrCat("Rank ", rank.rank(), culprit ? " (culprit)" : "", ": pid ", rank.pid(),
+                         ", ", DescribeEnding(rank)));
+    if (rank.has_last_step()) Line(1, "last step: ", rank.last_step());
+    if (rank.has_failed_at_ms()) Line(1, "failed after ", FormatMilliseconds(rank.failed_at_ms()));
+    if (rank.has_outside_signal()) Line(1, "got ", DescribeSignal(rank.outside_signal()));
+    if (rank.has_stopped_at_ms()) {
+      Line(1, "stopped by rankwatch after ", FormatMilliseconds(rank.stopped_at_ms()));
+    }
+    if (!rank.capture_gap().empty()) Line(1, "no stack: ", rank.capture_gap());
+    if (rank.has_process()) WriteProcess(rank.process(), 1);
+    for (const proto::Process& child : rank.crashed_children()) {
+      Line(1, "crashed child \"", child.name(), "\", pid ", child.pid());
+      WriteProcess(child, 2);
+    }
+    for (const auto& [stream, tail] :
+         {std::pair("stdout", &rank.stdout_tail()), std::pair("stderr", &rank.stderr_tail())}) {
+      if (!tail->empty()) Line(1, "last output on ", stream, ":");
+      for (const std::string& line : *tail) Line(2, "| ", line);
+    }
+  }
+
+  void WriteFault(const proto::Fault& fault, size_t depth) {
+    Line(depth, "signal: ", DescribeSignal(fault.signal()));
+    if (!fault.description().empty()) Line(depth, "fault: ", fault.description());
+    if (fault.has_address()) Line(depth, absl::StrFormat("address: 0x%x", fault.address()));
+    if (!fault.message().empty()) Line(depth, "message: ", fault.message());
+    constexpr int kPerLine = 4;
+    for (int first = 0; first < fault.registers_size(); first += kPerLine) {
+      std::vector<std::string> row;
+      for (int i = first; i < std::min(first + kPerLine, fault.registers_size()); ++i) {
+        row.push_back(absl::StrFormat("%-3s %016x", fault.registers(i).name(), fault.registers(i).value()));
+      }
+      Line(depth, absl::StrJoin(row, "  "));
+    }
+  }
+
+  void WriteProcess(const proto::Process& process, size_t depth) {
+    if (process.has_fault()) WriteFault(process.fault(), depth);
+    if (process.resident_memory() > 0) {
+      Line(depth, "resident memory: ", FormatBytes(process.resident_memory()));
+    }
+    for (const std::string& gap : process.gaps()) Line(depth, "missing: ", gap);
+    for (const proto::Thread& thread : process.threads()) WriteThread(process, thread, depth);
+    for (const proto::Module& module : process.modules()) {
+      modules_.insert(absl::StrCat(
+          module.path(), "  build id ", module.build_id().empty() ? "none" : module.build_id(),
+          module.gap().empty() ? "" : "  names missing: ", module.gap()));
+    }
+  }
+
+  void WriteThread(const proto::Process& process, const proto::Thread& thread, size_t depth) {
+    std::string title = absl::StrCat("thread ", thread.tid(), " \"", thread.name(), "\"");
+    if (process.has_fault() && process.fault().tid() == thread.tid()) title += ", crashed";
+    if (!thread.state().empty()) absl::StrAppend(&title, ", state ", thread.state());
+    if (!thread.wait_channel().empty()) absl::StrAppend(&title, " in ", thread.wait_channel());
+    const auto [first, is_new] = first_thread_with_.try_emplace(FullStack(process, thread), thread.tid());
+    if (!is_new && !thread.frames().empty()) {
+      Line(depth, title, ": same stack as thread ", first->second);
+      return;
+    }
+    Line(depth, title);
+    for (const std::string& line : first->first) Line(depth + 1, line);
+  }
+
+  std::string text_;
+  std::map<std::vector<std::string>, int> first_thread_with_;
+  std::set<std::string> modules_;
+};
+
+}  // namespace
+
+std::string RenderFullReport(const proto::Report& report, bool colour) {
+  return RenderShortReport(report, {.colour = colour}) + FullReportWriter().Write(report);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,42 @@
+#include "report/json_report.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/status_macros.h"
+#include "google/protobuf/json/json.h"
+
+namespace rankwatch {
+
+absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report) {
+  std::string json;
+  RW_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
+      report, &json,
+      {.add_whitespace = true,
+       .always_print_fields_with_no_presence = true,
+       .preserve_proto_field_names = true}));
+  return json;
+}
+
+absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json) {
+  if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF")) {
+    return absl::InvalidArgumentError("it is UTF-16; save it as UTF-8");
+  }
+  proto::Report report;
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(
+      absl::StripPrefix(json, "\xEF\xBB\xBF"), &report, {.ignore_unknown_fields = true});
+  if (report.format_version() > kReportFormatVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it has format version ", report.format_version(), " and this rankwatch reads up to ",
+        kReportFormatVersion, "; upgrade rankwatch"));
+  }
+  if (!parsed.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("it is damaged or not a rankwatch report (", parsed.message(), ")"));
+  }
+  if (report.format_version() < 1 || !report.has_verdict()) {
+    return absl::InvalidArgumentError("it is not a rankwatch report: it lacks format_version or verdict");
+  }
+  return report;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,36 @@
+#ifndef RANKWATCH_REPORT_REDACTOR_H_
+#define RANKWATCH_REPORT_REDACTOR_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Keeps secrets out of reports. It knows the values of the job's variables and arguments whose
+// names suggest a secret, and the usual shapes of others: NAME=VALUE, "Bearer ...", a password in
+// a URL, and the prefixes of well-known tokens.
+class Redactor {
+ public:
+  Redactor(const std::map<std::string, std::string>& environment,
+           const std::vector<std::string>& command);
+
+  std::string Redact(std::string_view text) const;
+
+  // Covers all that the job's processes wrote: their output and their abort messages.
+  void RedactEvidence(proto::Node& node) const;
+
+  // The command that was given, without its secrets.
+  std::vector<std::string> RedactedCommand() const;
+
+ private:
+  std::vector<std::string> command_;  // Without the values of secret flags.
+  std::vector<std::string> secrets_;  // The longest first.
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_REDACTOR_H_

@@ -1,0 +1,134 @@
+#include "report/short_report.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "report/evidence.h"
+#include "report/stack_text.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kStackLines = 16;
+constexpr int kOutputLines = 12;
+constexpr int kEvidenceLines = 6;
+constexpr size_t kPeerGroups = 3;
+constexpr size_t kGapLines = 3;
+constexpr size_t kWidestLine = 240;
+
+using Lines = std::vector<std::string>;
+
+Lines LastOutput(const proto::Rank& rank) {
+  Lines lines;
+  const auto add = [&](const auto& tail, std::string_view stream, int count) {
+    if (tail.empty()) return;
+    lines.push_back(absl::StrCat("last output of rank ", rank.rank(), " on ", stream, ":"));
+    for (const std::string& line : tail | std::views::drop(std::max(tail.size() - count, 0))) {
+      lines.push_back("| " + line);
+    }
+  };
+  const int from_stderr = std::min(rank.stderr_tail_size(), kOutputLines - 2);
+  add(rank.stdout_tail(), "stdout", std::min(kOutputLines - from_stderr, kOutputLines / 2));
+  add(rank.stderr_tail(), "stderr", from_stderr);
+  return lines;
+}
+
+// Where the ranks that we stopped were, the largest groups first.
+Lines Bystanders(const proto::Report& report) {
+  std::map<std::string, std::vector<int>> by_position;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->has_failed_at_ms() || !rank->has_stopped_at_ms()) continue;
+    const proto::Process& process = rank->process();
+    by_position[process.threads().empty() ? "" : DescribePosition(process, process.threads(0))]
+        .push_back(rank->rank());
+  }
+  std::vector<std::pair<std::string, std::vector<int>>> groups(by_position.begin(), by_position.end());
+  std::ranges::stable_sort(groups, std::greater(), [](const auto& g) { return g.second.size(); });
+  while (groups.size() > kPeerGroups) {
+    auto& [position, rest] = groups[kPeerGroups - 1];
+    position = "other places";
+    rest.insert(rest.end(), groups.back().second.begin(), groups.back().second.end());
+    groups.pop_back();
+  }
+  Lines lines;
+  for (const auto& [position, ranks] : groups) {
+    lines.push_back(absl::StrCat(FormatRanks(ranks), ranks.size() == 1 ? " was" : " were",
+                                 " stopped by rankwatch", position.empty() ? "" : " in ", position));
+  }
+  return lines;
+}
+
+std::string HowTheRanksStopped(const proto::Report& report) {
+  std::map<std::string, std::vector<int>> by_ending;
+  for (const proto::Rank* rank : AllRanks(report)) by_ending[DescribeEnding(*rank)].push_back(rank->rank());
+  std::string text;
+  for (const auto& [ending, ranks] : by_ending) {
+    absl::StrAppend(&text, text.empty() ? "" : "; ", FormatRanks(ranks), " ", ending);
+  }
+  return text;
+}
+
+Lines Gaps(const proto::Report& report, const proto::Process* crash) {
+  Lines lines;
+  if (crash != nullptr) lines.assign(crash->gaps().begin(), crash->gaps().end());
+  for (const proto::Node& node : report.nodes()) {
+    lines.insert(lines.end(), node.gaps().begin(), node.gaps().end());
+  }
+  if (crash != nullptr && !crash->threads().empty() && !crash->threads(0).frames().empty()) {
+    const proto::Frame& top = crash->threads(0).frames(0);
+    const proto::Module* module = ModuleOf(*crash, top);
+    if (module != nullptr && top.symbols().empty() && !module->gap().empty() &&
+        !crash->fault().signal().has_sender()) {
+      lines.push_back(absl::StrCat("no names for ", BaseName(module->path()), ": ", module->gap()));
+    }
+  }
+  if (lines.size() > kGapLines) lines.resize(kGapLines);
+  return lines;
+}
+
+void AppendParagraph(const Lines& lines, std::string& text) {
+  if (lines.empty()) return;
+  text += '\n';
+  for (const std::string& line : lines) {
+    absl::StrAppend(&text, "  ", Ellipsize(ToPrintable(line), kWidestLine), "\n");
+  }
+}
+
+}  // namespace
+
+std::string RenderShortReport(const proto::Report& report, const ShortReportOptions& options) {
+  const proto::Verdict& verdict = report.verdict();
+  const bool stopped = verdict.kind() == proto::Verdict::STOPPED;
+  std::string text = "rankwatch: " + ToPrintable(verdict.summary());
+  if (options.colour) text = absl::StrCat(stopped ? "\x1b[1m" : "\x1b[1;31m", text, "\x1b[0m");
+  text += '\n';
+
+  const proto::Process* crash = CrashedProcess(report);
+  if (crash != nullptr && !crash->threads().empty()) {
+    AppendParagraph(BriefStack(*crash, crash->threads(0), kStackLines), text);
+  } else if (const proto::Rank* culprit = FirstCulprit(report)) {
+    AppendParagraph(LastOutput(*culprit), text);
+  }
+
+  Lines closing;
+  const auto add = [&](const auto& lines) {
+    for (const std::string& line : lines) closing.push_back(line);
+  };
+  if (stopped) closing.push_back(HowTheRanksStopped(report));
+  add(verdict.evidence() | std::views::take(kEvidenceLines));
+  if (!stopped) add(Bystanders(report));
+  add(Gaps(report, crash));
+  for (const std::string& advice : verdict.advice()) closing.push_back("next: " + advice);
+  AppendParagraph(closing, text);
+  if (!options.full_report_path.empty()) {
+    absl::StrAppend(&text, closing.empty() ? "\n" : "",
+                    "  full report: ", ToPrintable(options.full_report_path), "\n");
+  }
+  return text;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,84 @@
+#include "report/symbols.h"
+
+#include <map>
+#include <set>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "report/evidence.h"
+
+namespace rankwatch {
+namespace {
+
+using ModuleKey = std::pair<std::string_view, std::string_view>;
+
+ModuleKey KeyOf(const proto::Module& module) { return {module.path(), module.build_id()}; }
+
+struct KnownModule {
+  std::string_view gap;
+  std::map<uint64_t, const proto::Frame*> frames;
+};
+
+void ApplyToProcess(const std::map<ModuleKey, KnownModule>& known, proto::Process& process) {
+  for (proto::Thread& thread : *process.mutable_threads()) {
+    for (proto::Frame& frame : *thread.mutable_frames()) {
+      const proto::Module* module = ModuleOf(process, frame);
+      const auto entry = module == nullptr ? known.end() : known.find(KeyOf(*module));
+      if (entry == known.end()) continue;
+      process.mutable_modules(frame.module())->set_gap(entry->second.gap);
+      if (const auto named = entry->second.frames.find(frame.offset());
+          named != entry->second.frames.end()) {
+        *frame.mutable_symbols() = named->second->symbols();
+      }
+    }
+  }
+}
+
+}  // namespace
+
+proto::SymbolizeRequest UniqueAddresses(const proto::Node& node) {
+  std::vector<const proto::Process*> processes;
+  for (const proto::Rank& rank : node.ranks()) {
+    processes.push_back(&rank.process());
+    for (const proto::Process& child : rank.crashed_children()) processes.push_back(&child);
+  }
+
+  proto::SymbolizeRequest request;
+  std::map<ModuleKey, std::pair<proto::ModuleSymbols*, std::set<uint64_t>>> seen;
+  const auto add = [&](const proto::Process& process, const proto::Thread& thread) {
+    for (const proto::Frame& frame : thread.frames()) {
+      const proto::Module* module = ModuleOf(process, frame);
+      if (module == nullptr) continue;
+      auto& [entry, offsets] = seen[KeyOf(*module)];
+      if (entry == nullptr) {
+        entry = request.add_modules();
+        *entry->mutable_module() = *module;
+      }
+      if (offsets.insert(frame.offset()).second) entry->add_frames()->set_offset(frame.offset());
+    }
+  };
+  for (const proto::Process* process : processes) {
+    if (process->has_fault() && !process->threads().empty()) add(*process, process->threads(0));
+  }
+  for (const proto::Process* process : processes) {
+    for (const proto::Thread& thread : process->threads()) add(*process, thread);
+  }
+  return request;
+}
+
+void ApplySymbols(const google::protobuf::RepeatedPtrField<proto::ModuleSymbols>& symbols,
+                  proto::Node& node) {
+  std::map<ModuleKey, KnownModule> known;
+  for (const proto::ModuleSymbols& entry : symbols) {
+    KnownModule& module = known[KeyOf(entry.module())];
+    module.gap = entry.module().gap();
+    for (const proto::Frame& frame : entry.frames()) module.frames[frame.offset()] = &frame;
+  }
+  for (proto::Rank& rank : *node.mutable_ranks()) {
+    if (rank.has_process()) ApplyToProcess(known, *rank.mutable_process());
+    for (proto::Process& child : *rank.mutable_crashed_children()) ApplyToProcess(known, child);
+  }
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,20 @@
+// Connects a node's raw stacks with the symbolizer, which looks at each address only once.
+
+#ifndef RANKWATCH_REPORT_SYMBOLS_H_
+#define RANKWATCH_REPORT_SYMBOLS_H_
+
+#include "proto/helper.pb.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// The modules of faulting threads come first.
+proto::SymbolizeRequest UniqueAddresses(const proto::Node& node);
+
+// Of several entries for one module, the last wins.
+void ApplySymbols(const google::protobuf::RepeatedPtrField<proto::ModuleSymbols>& symbols,
+                  proto::Node& node);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_SYMBOLS_H_
