@@ -9,13 +9,12 @@ conda_repository(
     libraries = {
         "absl": [
             "absl_check",
-            "absl_cleanup",
-            "absl_random_random",
             "absl_statusor",
             "absl_str_format",
             "absl_strings",
             "absl_time",
         ],
+        "absl_failure_signal_handler": ["absl_failure_signal_handler"],
         "cli11": ["CLI11"],
         "elfutils": ["libdw"],
         "grpc": ["grpc++"],

@@ -1,4 +1,4 @@
-// Blocking file operations. An event loop calls them only on pipes and memory files.
+// Blocking file operations. An event loop calls them only on files in /proc.
 
 #ifndef RANKWATCH_BASE_FILES_H_
 #define RANKWATCH_BASE_FILES_H_

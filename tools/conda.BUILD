@@ -27,7 +27,12 @@ cc_toolchain_config(
     ],
     compiler = "gcc",
     cpu = "k8",
-    cxx_builtin_include_directories = [PREFIX],
+    # Not all of PREFIX: Bazel builds below it, and would stop tracking our own headers.
+    cxx_builtin_include_directories = [
+        PREFIX + "/include",
+        PREFIX + "/lib/gcc",
+        PREFIX + "/{triple}",
+    ],
     cxx_flags = ["-std=c++20"],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
@@ -35,7 +40,7 @@ cc_toolchain_config(
         "-L" + PREFIX + "/lib",
         # RPATH, unlike RUNPATH, wins over the LD_LIBRARY_PATH that a user sets for the ranks.
         "-Wl,--disable-new-dtags,-rpath," + PREFIX + "/lib",
-        "-Wl,--as-needed,-z,relro",
+        "-Wl,--as-needed,--build-id,-z,relro",
         "-pthread",
     ],
     link_libs = [

@@ -1,7 +1,6 @@
 #include "launcher/agent/helper_call.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <cerrno>
@@ -22,7 +21,7 @@ namespace rankwatch {
 HelperCall::HelperCall(EventLoop& loop, ChildReaper& reaper, const proto::HelperRequest& request,
                        Duration timeout, Handlers handlers)
     : handlers_(std::move(handlers)) {
-  if (const absl::Status status = Launch(request); !status.ok()) {
+  if (const absl::Status status = Launch(loop, request, timeout); !status.ok()) {
     deadline_ = loop.After(0s, [this, status] {
       Finish(absl::InternalError(ToValidUtf8(absl::StrCat("could not start: ", status.message()))));
     });
@@ -42,11 +41,17 @@ HelperCall::HelperCall(EventLoop& loop, ChildReaper& reaper, const proto::Helper
   });
 }
 
-absl::Status HelperCall::Launch(const proto::HelperRequest& request) {
-  const UniqueFd input(memfd_create("rankwatch-request", MFD_CLOEXEC));
-  if (!input.valid()) return absl::ErrnoToStatus(errno, "cannot create its input");
-  RW_RETURN_IF_ERROR(WriteAll(input.get(), request.SerializeAsString()));
-  lseek(input.get(), 0, SEEK_SET);
+absl::Status HelperCall::Launch(EventLoop& loop, const proto::HelperRequest& request, Duration timeout) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot create a pipe");
+  const UniqueFd input(ends[0]);
+  // A request can be larger than a pipe. If the helper dies first, the write fails and ends.
+  writer_ = loop.Offload<bool>(
+      [fd = std::make_shared<UniqueFd>(ends[1]), bytes = request.SerializeAsString()] {
+        const UniqueFd output = std::move(*fd);
+        return WriteAll(output.get(), bytes).ok();
+      },
+      timeout, [](std::optional<bool>) {});
   RW_ASSIGN_OR_RETURN(Pipe pipe, MakePipe());
   const UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
   RW_ASSIGN_OR_RETURN(pid_, Spawn({.path = HelperPath(),

@@ -29,7 +29,7 @@ class HelperCall {
   ~HelperCall() { Kill(); }
 
  private:
-  absl::Status Launch(const proto::HelperRequest& request);
+  absl::Status Launch(EventLoop& loop, const proto::HelperRequest& request, Duration timeout);
   // Returns whether there may be more to read now.
   bool Read();
   void Kill();
@@ -40,6 +40,7 @@ class HelperCall {
   UniqueFd replies_;
   std::string unparsed_;
   bool done_ = false;
+  Subscription writer_;
   Subscription reader_;
   Subscription exit_;
   Subscription deadline_;

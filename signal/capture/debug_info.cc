@@ -4,10 +4,13 @@
 #include <dwarf.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <ranges>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
 
@@ -57,11 +60,14 @@ std::string FunctionName(Dwarf_Die function, int depth = 0) {
   const Malloced<Dwarf_Die> owner(count > 0 ? scopes : nullptr, std::free);
   for (int i = 1; i < count && depth < kMaxNesting; ++i) {
     const int tag = dwarf_tag(&scopes[i]);
-    if (tag == DW_TAG_subprogram) return FunctionName(scopes[i], depth + 1) + "::" + name;
+    if (tag == DW_TAG_subprogram) {
+      const std::string outer = FunctionName(scopes[i], depth + 1);
+      return absl::StrCat(outer, absl::StrContains(outer, '(') || outer.ends_with("<lambda>") ? "" : "()", "::", name);
+    }
     const bool is_class = tag == DW_TAG_class_type || tag == DW_TAG_structure_type;
     if (!is_class && tag != DW_TAG_namespace) continue;
     if (const char* scope = dwarf_diename(&scopes[i])) {
-      name = std::string(scope) + "::" + name;
+      name = absl::StrCat(scope, "::", name);
     } else if (is_class && name.starts_with("operator()")) {
       name = "<lambda>";
     }
@@ -109,7 +115,9 @@ bool FindInlinedCalls(Dwarf_Die parent, Dwarf_Addr address, int depth, std::vect
 proto::Symbol Location(const char* file, Dwarf_Word line) {
   proto::Symbol symbol;
   if (file != nullptr) {
-    symbol.set_file(ToValidUtf8(absl::StripPrefix(absl::StripPrefix(file, "/proc/self/cwd/"), "./")));
+    // Bazel compiles in a folder of that name.
+    const std::filesystem::path path = absl::StripPrefix(file, "/proc/self/cwd/");
+    symbol.set_file(ToValidUtf8(path.lexically_normal().string()));
     symbol.set_line(static_cast<int>(line));
   }
   return symbol;

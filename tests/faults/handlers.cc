@@ -1,0 +1,129 @@
+// Crashes in programs that have signal handlers of their own, and faults that are no crashes.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csetjmp>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "absl/debugging/failure_signal_handler.h"
+#include "tests/faults/fault.h"
+
+namespace faults {
+namespace {
+
+void Announce() {
+  constexpr char kText[] = "own handler ran\n";
+  (void)!write(STDERR_FILENO, kText, sizeof(kText) - 1);
+}
+
+void Handle(int signal, void (*handler)(int), int flags = 0) {
+  struct sigaction action = {};
+  action.sa_handler = handler;
+  action.sa_flags = flags;
+  sigaction(signal, &action, nullptr);
+}
+
+void ResetAndKill(int signal) {
+  Announce();
+  std::signal(signal, SIG_DFL);
+  kill(getpid(), signal);
+}
+
+// Runs before the constructor of any library, the shim's included.
+void InstallEarly(int argc, char** argv, char**) {
+  if (argc > 1 && std::strcmp(argv[1], "HandlerBeforeOurs") == 0) Handle(SIGSEGV, ResetAndKill);
+}
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kInstallEarly)(int, char**, char**) = InstallEarly;
+
+}  // namespace
+
+FAULT(HandlerBeforeOurs) { ReadNull(); }
+
+FAULT(AbseilHandler) {
+  absl::InstallFailureSignalHandler({});
+  ReadNull();
+}
+
+// The signal that the handler sends lands on the main thread, which is innocent.
+FAULT(HandlerKillsProcess) {
+  Handle(SIGSEGV, ResetAndKill);
+  std::thread(ReadNull).join();
+}
+
+FAULT(OneShotHandler) {
+  Handle(SIGSEGV, [](int) { Announce(); }, static_cast<int>(SA_RESETHAND));
+  ReadNull();
+}
+
+FAULT(HandlerExits) {
+  Handle(SIGSEGV, [](int) {
+    Announce();
+    _exit(7);
+  });
+  ReadNull();
+}
+
+FAULT(HandlerCrashes) {
+  Handle(SIGSEGV, [](int) {
+    Announce();
+    *null_pointer = 1;
+  });
+  ReadNull();
+}
+
+FAULT(AbortHandlerReturns) {
+  Handle(SIGABRT, [](int) { Announce(); });
+  std::abort();
+}
+
+FAULT(RecoverByUnprotecting) {
+  static void* const page = mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  Handle(SIGSEGV, [](int) {
+    mprotect(page, 4096, PROT_READ | PROT_WRITE);
+    sink = sink + 1;
+  });
+  for (int i = 0; i < 10000; ++i) {
+    mprotect(page, 4096, PROT_NONE);
+    *static_cast<volatile char*>(page) = 1;
+  }
+  std::printf("recovered %d times\n", sink);
+}
+
+FAULT(RecoverByJumping) {
+  static sigjmp_buf recovery;
+  Handle(SIGSEGV, [](int) { siglongjmp(recovery, 1); });
+  if (sigsetjmp(recovery, 1) == 0) ReadNull();
+  std::exit(std::atoi(argument.c_str()));
+}
+
+// Prints all that a program can learn about its dispositions, to compare with and without the shim.
+FAULT(ShowDispositions) {
+  static constexpr void (*kHandler)(int) = [](int) {};
+  const auto name = [](void (*handler)(int)) {
+    return handler == SIG_DFL ? "default" : handler == SIG_IGN ? "ignore" : handler == kHandler ? "own" : "foreign";
+  };
+  for (const int signal : {SIGSEGV, SIGABRT, SIGTERM, SIGUSR1}) {
+    const auto show = [&] {
+      struct sigaction action = {};
+      sigaction(signal, nullptr, &action);
+      const bool is_own = action.sa_handler == kHandler;
+      std::printf("%d %s %x\n", signal, name(action.sa_handler), is_own ? action.sa_flags : 0);
+    };
+    show();
+    Handle(signal, kHandler, static_cast<int>(SA_RESETHAND | SA_NODEFER));
+    show();
+    raise(signal);
+    show();
+    for (void (*handler)(int) : {kHandler, SIG_IGN, SIG_DFL}) {
+      std::printf("was %s\n", name(std::signal(signal, handler)));
+      show();
+    }
+  }
+}
+
+}  // namespace faults

@@ -1,0 +1,43 @@
+"""The demo, and an installation that has been moved away from where it was made."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.harness import FAULT, ROOT, SANITIZED
+
+
+def test_the_demo_crashes_reports_and_recovers(space):
+    from_runfiles = ["sh", "-c", f'cd "{ROOT}" && exec ./demo']
+    job = space.command(*from_runfiles, env={"BUILD_WORKING_DIRECTORY": space.folder}).finish(0)
+    assert "rank 2 crashed at step 101: SIGSEGV, read of null pointer" in job.stderr
+    assert re.search(r"#0 Embedding::UpdateRow\(long\) +embedding_crash.cc:\d+", job.stderr)
+    assert "step 150" in job.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    subprocess.run([ROOT / "install", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "moved: with spaces")
+
+
+def test_a_moved_installation_captures_a_crash(space, prefix):
+    job = space.command(prefix / "bin/rankwatch", "run", "-n", 2, FAULT, "NullRead", 1).finish(139)
+    assert "#0 faults::ReadNull()" in job.stderr
+
+
+def libraries_of(path):
+    listing = subprocess.run(["ldd", path], check=True, capture_output=True, text=True).stdout
+    return dict(re.findall(r"(\S+) => (.*?) ?(?:\(0x\w+\))?\n", listing))
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers bring libraries of their own")
+def test_needs_only_the_c_library_of_the_host(prefix):
+    glibc = {"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
+    for small in ("bin/rankwatch", "lib/rankwatch/librankwatch_shim.so"):
+        assert libraries_of(prefix / small).keys() <= glibc
+    for program in (prefix / "libexec").iterdir():
+        found = libraries_of(program)
+        assert {name for name, path in found.items() if not path.startswith(str(prefix))} <= glibc
