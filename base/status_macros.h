@@ -6,8 +6,8 @@
 #include "absl/status/status.h"
 
 // Returns from the calling function if `expression`, an absl::Status, is an error.
-#define RW_RETURN_IF_ERROR(expression)                        \
-  do {                                                        \
+#define RW_RETURN_IF_ERROR(expression)                                            \
+  do {                                                                            \
     if (absl::Status rw_status = (expression); !rw_status.ok()) return rw_status; \
   } while (false)
 

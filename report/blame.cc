@@ -25,7 +25,8 @@ bool IsEcho(int64_t cause_ms, const proto::Rank& failed) {
 }
 
 // A scheduler signals every process in any order, so ranks may react before the launcher knows.
-bool ExplainsTheEnd(const proto::Signal& signal, const proto::Node& node, const proto::Rank* first) {
+bool ExplainsTheEnd(const proto::Signal& signal, const proto::Node& node,
+                    const proto::Rank* first) {
   if (first != nullptr && EndedBy(*first, signal.number())) return true;
   if (!signal.ends_job()) return false;
   return std::ranges::any_of(node.ranks(), [&](const proto::Rank& rank) {
@@ -62,7 +63,8 @@ proto::Verdict::Kind KindOf(const proto::Rank& rank) {
 std::vector<std::pair<std::string, uint64_t>> CrashSite(const proto::Process& process) {
   std::vector<std::pair<std::string, uint64_t>> site;
   if (process.threads().empty()) return site;
-  for (const proto::Frame& frame : process.threads(0).frames() | std::views::take(kFramesCompared)) {
+  for (const proto::Frame& frame :
+       process.threads(0).frames() | std::views::take(kFramesCompared)) {
     const proto::Module* module = ModuleOf(process, frame);
     site.emplace_back(module == nullptr ? "" : module->path(), frame.offset());
   }

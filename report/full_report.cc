@@ -38,7 +38,8 @@ class FullReportWriter {
     for (const proto::Node& node : report.nodes()) WriteNode(node);
     const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
     std::vector<const proto::Rank*> ranks = AllRanks(report);
-    std::ranges::stable_partition(ranks, [&](const auto* r) { return culprits.contains(r->rank()); });
+    std::ranges::stable_partition(ranks,
+                                  [&](const auto* r) { return culprits.contains(r->rank()); });
     for (const proto::Rank* rank : ranks) WriteRank(*rank, culprits.contains(rank->rank()));
     if (!modules_.empty()) Heading("Modules");
     for (const std::string& module : modules_) Line(1, module);
@@ -59,8 +60,8 @@ class FullReportWriter {
   void WriteJob(const proto::Job& job) {
     Heading("Job");
     Line(1, "command: ", absl::StrJoin(job.command(), " ", [](std::string* out, const auto& word) {
-      *out += ShellQuote(word);
-    }));
+           *out += ShellQuote(word);
+         }));
     Line(1, "run ", job.run_id(), ", attempt ", job.attempt(), ", world size ", job.world_size());
     Line(1, "started ", job.started_at(), " by rankwatch ", job.launcher_version());
   }
@@ -118,7 +119,8 @@ class FullReportWriter {
     for (int first = 0; first < fault.registers_size(); first += kPerLine) {
       std::vector<std::string> row;
       for (int i = first; i < std::min(first + kPerLine, fault.registers_size()); ++i) {
-        row.push_back(absl::StrFormat("%-3s %016x", fault.registers(i).name(), fault.registers(i).value()));
+        row.push_back(
+            absl::StrFormat("%-3s %016x", fault.registers(i).name(), fault.registers(i).value()));
       }
       Line(depth, absl::StrJoin(row, "  "));
     }
@@ -132,9 +134,9 @@ class FullReportWriter {
     for (const std::string& gap : process.gaps()) Line(depth, "missing: ", gap);
     for (const proto::Thread& thread : process.threads()) WriteThread(process, thread, depth);
     for (const proto::Module& module : process.modules()) {
-      modules_.insert(absl::StrCat(
-          module.path(), "  build id ", module.build_id().empty() ? "none" : module.build_id(),
-          module.gap().empty() ? "" : "  names missing: ", module.gap()));
+      modules_.insert(absl::StrCat(module.path(), "  build id ",
+                                   module.build_id().empty() ? "none" : module.build_id(),
+                                   module.gap().empty() ? "" : "  names missing: ", module.gap()));
     }
   }
 
@@ -143,7 +145,8 @@ class FullReportWriter {
     if (process.has_fault() && process.fault().tid() == thread.tid()) title += ", crashed";
     if (!thread.state().empty()) absl::StrAppend(&title, ", state ", thread.state());
     if (!thread.wait_channel().empty()) absl::StrAppend(&title, " in ", thread.wait_channel());
-    const auto [first, is_new] = first_thread_with_.try_emplace(FullStack(process, thread), thread.tid());
+    const auto [first, is_new] =
+        first_thread_with_.try_emplace(FullStack(process, thread), thread.tid());
     if (!is_new && !thread.frames().empty()) {
       Line(depth, title, ": same stack as thread ", first->second);
       return;

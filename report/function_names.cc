@@ -16,7 +16,8 @@ size_t OperatorLength(std::string_view text) {
   static const LazyRE2 kOperator = {
       R"(operator(\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| new(\[\])?| delete(\[\])?| ) ?)"};
   std::string_view rest = text;
-  return text.starts_with("operator") && RE2::Consume(&rest, *kOperator) ? text.size() - rest.size() : 0;
+  return text.starts_with("operator") && RE2::Consume(&rest, *kOperator) ? text.size() - rest.size()
+                                                                         : 0;
 }
 
 char CloserOf(char opener) {
@@ -42,7 +43,8 @@ std::string ShortenLists(std::string_view name) {
       const size_t start = open.back() + 1;
       open.pop_back();
       if (result.ends_with(' ')) result.pop_back();
-      if (c != '}' && result.size() - start > (c == '>' ? kLongestTemplateList : kLongestParameterList)) {
+      if (c != '}' &&
+          result.size() - start > (c == '>' ? kLongestTemplateList : kLongestParameterList)) {
         result.replace(start, std::string::npos, "…");
       }
     } else if (c == ' ' && open.empty() && rest.find('(') != std::string_view::npos &&
@@ -60,12 +62,14 @@ std::string ShortenLists(std::string_view name) {
 std::string ShortenFunctionName(std::string_view demangled) {
   static const LazyRE2 kCompilerTags = {R"( \[clone [^\]]*\]|\[abi:\w+\])"};
   static const LazyRE2 kLambda = {R"(\{lambda[^{}]*#\d+\}|\$_\d+)"};
-  static const LazyRE2 kLambdaCall = {R"(<lambda>::operator\(\) ?(<[^()]*>)?(\([^()]*\))?( const)?)"};
+  static const LazyRE2 kLambdaCall = {
+      R"(<lambda>::operator\(\) ?(<[^()]*>)?(\([^()]*\))?( const)?)"};
   static const LazyRE2 kQualifier = {R"(\) const(::|$))"};
 
   std::string name(demangled);
   RE2::GlobalReplace(&name, *kCompilerTags, "");
-  absl::StrReplaceAll({{"(anonymous namespace)::", ""}, {"__cxx11::", ""}, {"std::__1::", "std::"}}, &name);
+  absl::StrReplaceAll({{"(anonymous namespace)::", ""}, {"__cxx11::", ""}, {"std::__1::", "std::"}},
+                      &name);
   absl::StrReplaceAll(
       {{"std::basic_string<char, std::char_traits<char>, std::allocator<char> >", "std::string"},
        {"std::basic_string_view<char, std::char_traits<char> >", "std::string_view"}},

@@ -9,11 +9,11 @@ namespace rankwatch {
 
 absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report) {
   std::string json;
-  RW_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
-      report, &json,
-      {.add_whitespace = true,
-       .always_print_fields_with_no_presence = true,
-       .preserve_proto_field_names = true}));
+  RW_RETURN_IF_ERROR(
+      google::protobuf::json::MessageToJsonString(report, &json,
+                                                  {.add_whitespace = true,
+                                                   .always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true}));
   return json;
 }
 
@@ -34,7 +34,8 @@ absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json) {
         absl::StrCat("it is damaged or not a rankwatch report (", parsed.message(), ")"));
   }
   if (report.format_version() < 1 || !report.has_verdict()) {
-    return absl::InvalidArgumentError("it is not a rankwatch report: it lacks format_version or verdict");
+    return absl::InvalidArgumentError(
+        "it is not a rankwatch report: it lacks format_version or verdict");
   }
   return report;
 }

@@ -56,8 +56,8 @@ Redactor::Redactor(const std::map<std::string, std::string>& environment,
 }
 
 std::string Redactor::Redact(std::string_view text) const {
-  static const LazyRE2 kAssignment = {
-      "(" RW_SECRET_NAME R"((?:=['"]?|['"]: *['"])|(?i:bearer) +)[^\s'",\[]{6,})"};
+  static const LazyRE2 kAssignment = {"(" RW_SECRET_NAME
+                                      R"((?:=['"]?|['"]: *['"])|(?i:bearer) +)[^\s'",\[]{6,})"};
   static const LazyRE2 kUrlPassword = {R"((://[^/\s:@]*:)[^/\s@]+@)"};
   static const LazyRE2 kKnownToken = {
       R"(\b(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abpr]-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b))"};

@@ -46,7 +46,8 @@ Lines Bystanders(const proto::Report& report) {
     by_position[process.threads().empty() ? "" : DescribePosition(process, process.threads(0))]
         .push_back(rank->rank());
   }
-  std::vector<std::pair<std::string, std::vector<int>>> groups(by_position.begin(), by_position.end());
+  std::vector<std::pair<std::string, std::vector<int>>> groups(by_position.begin(),
+                                                               by_position.end());
   std::ranges::stable_sort(groups, std::greater(), [](const auto& g) { return g.second.size(); });
   while (groups.size() > kPeerGroups) {
     auto& [position, rest] = groups[kPeerGroups - 1];
@@ -57,14 +58,16 @@ Lines Bystanders(const proto::Report& report) {
   Lines lines;
   for (const auto& [position, ranks] : groups) {
     lines.push_back(absl::StrCat(FormatRanks(ranks), ranks.size() == 1 ? " was" : " were",
-                                 " stopped by rankwatch", position.empty() ? "" : " in ", position));
+                                 " stopped by rankwatch", position.empty() ? "" : " in ",
+                                 position));
   }
   return lines;
 }
 
 std::string HowTheRanksStopped(const proto::Report& report) {
   std::map<std::string, std::vector<int>> by_ending;
-  for (const proto::Rank* rank : AllRanks(report)) by_ending[DescribeEnding(*rank)].push_back(rank->rank());
+  for (const proto::Rank* rank : AllRanks(report))
+    by_ending[DescribeEnding(*rank)].push_back(rank->rank());
   std::string text;
   for (const auto& [ending, ranks] : by_ending) {
     absl::StrAppend(&text, text.empty() ? "" : "; ", FormatRanks(ranks), " ", ending);

@@ -28,7 +28,9 @@ struct Line {
   std::string module;
   bool named = false;
 
-  bool SameCallAs(const Line& other) const { return name == other.name && location == other.location; }
+  bool SameCallAs(const Line& other) const {
+    return name == other.name && location == other.location;
+  }
 };
 
 Line Note(const std::string& text) { return {.name = "… " + text}; }
@@ -65,7 +67,8 @@ Line DescribeFrame(const proto::Frame& frame, const proto::Module* module,
   return line;
 }
 
-std::vector<Line> Expand(const proto::Process& process, const proto::Thread& thread, Detail detail) {
+std::vector<Line> Expand(const proto::Process& process, const proto::Thread& thread,
+                         Detail detail) {
   std::vector<Line> lines;
   int64_t number = 0;
   for (const proto::Frame& frame : thread.frames()) {
@@ -74,7 +77,8 @@ std::vector<Line> Expand(const proto::Process& process, const proto::Thread& thr
     for (int i = 0; i < count; ++i) {
       const proto::Symbol& symbol =
           frame.symbols().empty() ? proto::Symbol::default_instance() : frame.symbols(i);
-      lines.push_back(DescribeFrame(frame, ModuleOf(process, frame), symbol, i + 1 < count, detail));
+      lines.push_back(
+          DescribeFrame(frame, ModuleOf(process, frame), symbol, i + 1 < count, detail));
       lines.back().number = number++;
     }
   }
@@ -102,7 +106,8 @@ std::pair<size_t, size_t> FindCycle(const std::vector<Line>& lines, size_t first
 std::vector<Line> FoldRecursion(const std::vector<Line>& lines) {
   std::vector<Line> folded;
   for (size_t i = 0; i < lines.size();) {
-    if (const int64_t omitted = i == 0 ? 0 : lines[i].number - lines[i - 1].number - 1; omitted > 0) {
+    if (const int64_t omitted = i == 0 ? 0 : lines[i].number - lines[i - 1].number - 1;
+        omitted > 0) {
       folded.push_back(Note(Frames(omitted) + " omitted"));
     }
     const auto [period, end] = FindCycle(lines, i);
@@ -111,8 +116,9 @@ std::vector<Line> FoldRecursion(const std::vector<Line>& lines) {
       continue;
     }
     folded.insert(folded.end(), &lines[i], &lines[i + period]);
-    folded.push_back(Note(absl::StrCat(Frames(lines[end - 1].number - lines[i + period - 1].number),
-                                       " repeating the ", Frames(static_cast<int64_t>(period)), " above")));
+    folded.push_back(
+        Note(absl::StrCat(Frames(lines[end - 1].number - lines[i + period - 1].number),
+                          " repeating the ", Frames(static_cast<int64_t>(period)), " above")));
     i = end;
   }
   return folded;
@@ -133,7 +139,8 @@ bool IsStartUp(const Line& line) {
 std::string_view PlumbingOf(const Line& line) {
   static const LazyRE2 kFunction = {R"(std::(_Function_|function<|__invoke|__function::))"};
   static const LazyRE2 kPython = {R"((lib)?python[\d.]*t?(\.so.*)?)"};
-  if (line.name.starts_with("std::") && RE2::PartialMatch(line.name, *kFunction)) return "std::function";
+  if (line.name.starts_with("std::") && RE2::PartialMatch(line.name, *kFunction))
+    return "std::function";
   if (RE2::FullMatch(line.module, *kPython)) return "the Python interpreter";
   return IsSystemLibrary(line) ? "system libraries" : "";
 }
@@ -162,14 +169,16 @@ std::vector<std::string> Align(const std::vector<Line>& lines, const std::string
   std::vector<std::string> rows;
   size_t column = 0;
   for (const Line& line : lines) {
-    rows.push_back(line.number < 0 ? "   " + line.name : absl::StrCat("#", line.number, " ", line.name));
+    rows.push_back(line.number < 0 ? "   " + line.name
+                                   : absl::StrCat("#", line.number, " ", line.name));
     const size_t width = CountCharacters(rows.back());
     if (line.number >= 0 && width <= kWidestColumn) column = std::max(column, width);
   }
   for (size_t i = 0; i < rows.size(); ++i) {
     if (lines[i].number < 0) continue;
     const size_t width = CountCharacters(rows[i]);
-    absl::StrAppend(&rows[i], std::string(std::max(column, width) - width + 2, ' '), lines[i].location);
+    absl::StrAppend(&rows[i], std::string(std::max(column, width) - width + 2, ' '),
+                    lines[i].location);
   }
   if (!gap.empty()) rows.push_back(absl::StrCat("   (", gap, ")"));
   return rows;
@@ -197,7 +206,8 @@ std::vector<std::string> FullStack(const proto::Process& process, const proto::T
 std::string DescribePosition(const proto::Process& process, const proto::Thread& thread) {
   for (const proto::Frame& frame : thread.frames()) {
     for (const proto::Symbol& symbol : frame.symbols()) {
-      const Line line = DescribeFrame(frame, ModuleOf(process, frame), symbol, false, Detail::kBrief);
+      const Line line =
+          DescribeFrame(frame, ModuleOf(process, frame), symbol, false, Detail::kBrief);
       if (line.named && !IsSystemLibrary(line) && !line.name.starts_with("std::") &&
           !line.name.starts_with("__gthread")) {
         return absl::StrCat(line.name, " (", line.location, ")");

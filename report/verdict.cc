@@ -30,7 +30,8 @@ std::string Whereabouts(const Blame& blame) {
                                   blame.crash != nullptr ? blame.crash->pid() : blame.first->pid());
   if (blame.crash != nullptr && !blame.crash->threads().empty()) {
     const proto::Thread& thread = blame.crash->threads(0);
-    if (thread.tid() != blame.crash->pid()) absl::StrAppend(&text, ", thread \"", thread.name(), "\"");
+    if (thread.tid() != blame.crash->pid())
+      absl::StrAppend(&text, ", thread \"", thread.name(), "\"");
   }
   return text + ")";
 }
@@ -91,15 +92,16 @@ void ExplainCrash(const Blame& blame, bool still_running, proto::Verdict& verdic
   const proto::Fault& fault = blame.crash->fault();
   const bool is_child = blame.crash != &rank.process();
   verdict.set_crashed_pid(blame.crash->pid());
-  verdict.set_summary(
-      absl::StrCat(is_child ? absl::StrCat("a child (", blame.crash->name(), ") of ") : "",
-                   Opening(rank, "crashed"), ": ", DescribeFault(*blame.crash), Whereabouts(blame)));
+  verdict.set_summary(absl::StrCat(
+      is_child ? absl::StrCat("a child (", blame.crash->name(), ") of ") : "",
+      Opening(rank, "crashed"), ": ", DescribeFault(*blame.crash), Whereabouts(blame)));
   if (const std::string message = AbortMessage(fault, rank); !message.empty()) {
     verdict.add_evidence("message: " + message);
   }
   const int fault_status = 128 + fault.signal().number();
   if (still_running) {
-    verdict.add_evidence(absl::StrCat("rank ", rank.rank(), " itself lived on, and so did the job"));
+    verdict.add_evidence(
+        absl::StrCat("rank ", rank.rank(), " itself lived on, and so did the job"));
   } else if (is_child) {
     verdict.add_evidence(absl::StrCat(
         "rank ", rank.rank(), " then ", DescribeEnding(rank),
@@ -146,8 +148,8 @@ void ExplainStop(const Blame& blame, proto::Verdict& verdict) {
   verdict.set_summary(text);
   verdict.set_exit_status(128 + signal.number());
   if (!signal.ends_job()) {
-    verdict.add_evidence(absl::StrCat("it was passed on as a warning, and rank ", blame.first->rank(),
-                                      " had no handler for it"));
+    verdict.add_evidence(absl::StrCat("it was passed on as a warning, and rank ",
+                                      blame.first->rank(), " had no handler for it"));
     verdict.add_advice("handle it in the program to save and go on");
   }
 }
@@ -159,7 +161,9 @@ void ExplainTheRest(const proto::Report& report, const Blame& blame, proto::Verd
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
       const bool is_culprit = std::ranges::binary_search(blame.culprits, rank.rank());
-      const auto note = [&](const std::string& fate) { ranks_by_fate[fate].push_back(rank.rank()); };
+      const auto note = [&](const std::string& fate) {
+        ranks_by_fate[fate].push_back(rank.rank());
+      };
       if (is_culprit && &rank != blame.first) {
         note("failed in the same way");
       } else if (!is_culprit && rank.has_failed_at_ms() && blame.stop_signal == nullptr) {
@@ -171,11 +175,12 @@ void ExplainTheRest(const proto::Report& report, const Blame& blame, proto::Verd
         note("survived SIGKILL, stuck in the kernel, and may still hold resources");
       } else if (rank.force_killed() && rank.has_stopped_at_ms()) {
         const int64_t waited = rank.ending().at_ms() - rank.stopped_at_ms();
-        note(absl::StrCat("had to be killed ",
-                          waited >= node.grace_ms()
-                              ? "when the grace period of " + FormatMilliseconds(node.grace_ms()) + " ended"
-                              : "before the grace period ended",
-                          "; a save in progress was cut short"));
+        note(absl::StrCat(
+            "had to be killed ",
+            waited >= node.grace_ms()
+                ? "when the grace period of " + FormatMilliseconds(node.grace_ms()) + " ended"
+                : "before the grace period ended",
+            "; a save in progress was cut short"));
         cut_short |= waited >= node.grace_ms();
       }
       if (!rank.crashed_children().empty() && &rank != blame.first) {
@@ -203,7 +208,8 @@ proto::Verdict Decide(const proto::Report& report) {
     verdict.set_first_rank(blame.first->rank());
     verdict.set_exit_status(ShellStatus(blame.first->ending()));
   }
-  if (blame.kind == proto::Verdict::CRASH) ExplainCrash(blame, report.job().still_running(), verdict);
+  if (blame.kind == proto::Verdict::CRASH)
+    ExplainCrash(blame, report.job().still_running(), verdict);
   if (blame.kind == proto::Verdict::KILLED) ExplainKill(blame, verdict);
   if (blame.kind == proto::Verdict::EXIT) ExplainExit(blame, verdict);
   ExplainTheRest(report, blame, verdict);

@@ -93,8 +93,10 @@ absl::StatusOr<std::string> LauncherLink::ExchangeId(
   const grpc::Status status = state_->broker->ExchangeId(&context, request, &response);
   if (status.ok()) return response.id();
   const auto code = static_cast<absl::StatusCode>(status.error_code());
-  return absl::Status(code, absl::StrCat(code == absl::StatusCode::kUnavailable ? "cannot reach the launcher: " : "",
-                                         status.error_message()));
+  return absl::Status(
+      code,
+      absl::StrCat(code == absl::StatusCode::kUnavailable ? "cannot reach the launcher: " : "",
+                   status.error_message()));
 }
 
 }  // namespace rankwatch

@@ -17,7 +17,7 @@ def space(tmp_path):
 
 @pytest.fixture
 def small_disk():
-    """Returns a command prefix that mounts a 1 MiB file system at a path, for that command alone."""
+    """Gives a command prefix that mounts a 1 MiB file system at a path, for that command alone."""
     unshare = ["unshare", "--map-root-user", "--mount"]
     probe = [*unshare, "mount", "-t", "tmpfs", "none", "/dev/shm"]
     if subprocess.run(probe, capture_output=True, check=False).returncode != 0:

@@ -98,7 +98,9 @@ def test_lists_every_thread_by_name(space):
     assert_in_order(main, "SideThread", "main")
 
 
-@pytest.mark.parametrize(("fault", "outer"), [("Recurse", "main"), ("RecurseOnThread", "std::thread")])
+@pytest.mark.parametrize(
+    ("fault", "outer"), [("Recurse", "main"), ("RecurseOnThread", "std::thread")]
+)
 def test_calls_endless_recursion_a_stack_overflow_and_folds_it(space, fault, outer):
     job, process = crash(space, fault, 139)
     assert "SIGSEGV, stack overflow" in job.stderr

@@ -69,7 +69,11 @@ class Job:
             **dict([self.mark.split("=")]),
             **{name: str(value) for name, value in (env or {}).items()},
         }
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
         self.process = subprocess.Popen(
             [word if isinstance(word, bytes) else str(word) for word in command],
             cwd=folder,

@@ -22,25 +22,28 @@ def environments(space, *flags, **options):
 def test_sets_torchruns_variables(space):
     flags = ["--nproc_per_node=2", "--max-restarts", 5, "--role", "trainer", "--rdzv-id", "job/7"]
     first, second = environments(space, *flags, env={"TORCHELASTIC_USE_AGENT_STORE": "True"})
-    assert second.items() >= {
-        "RANK": "1",
-        "LOCAL_RANK": "1",
-        "ROLE_RANK": "1",
-        "GROUP_RANK": "0",
-        "WORLD_SIZE": "2",
-        "LOCAL_WORLD_SIZE": "2",
-        "ROLE_WORLD_SIZE": "2",
-        "GROUP_WORLD_SIZE": "1",
-        "ROLE_NAME": "trainer",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": first["MASTER_PORT"],
-        "TORCHELASTIC_RUN_ID": "job/7",
-        "TORCHELASTIC_RESTART_COUNT": "0",
-        "TORCHELASTIC_MAX_RESTARTS": "5",
-        "TORCHELASTIC_USE_AGENT_STORE": "False",
-        "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
-        "OMP_NUM_THREADS": "1",
-    }.items()
+    assert (
+        second.items()
+        >= {
+            "RANK": "1",
+            "LOCAL_RANK": "1",
+            "ROLE_RANK": "1",
+            "GROUP_RANK": "0",
+            "WORLD_SIZE": "2",
+            "LOCAL_WORLD_SIZE": "2",
+            "ROLE_WORLD_SIZE": "2",
+            "GROUP_WORLD_SIZE": "1",
+            "ROLE_NAME": "trainer",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": first["MASTER_PORT"],
+            "TORCHELASTIC_RUN_ID": "job/7",
+            "TORCHELASTIC_RESTART_COUNT": "0",
+            "TORCHELASTIC_MAX_RESTARTS": "5",
+            "TORCHELASTIC_USE_AGENT_STORE": "False",
+            "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+            "OMP_NUM_THREADS": "1",
+        }.items()
+    )
     folder = re.escape(str(space.folder))
     error_file = rf"{folder}/rankwatch-logs/job_7_\w+/attempt_0/1/error.json"
     assert re.fullmatch(error_file, second["TORCHELASTIC_ERROR_FILE"])
@@ -54,14 +57,26 @@ def test_a_flag_wins_over_its_pet_variable(space):
 
 
 def test_passes_arguments_byte_for_byte(space):
-    words = [b"--nproc-per-node", b"-n", b"", b"a b", b"'\"", b'{"a": [1, "$$x"]}', b"--", b"\xff", b"--help"]
+    words = [
+        b"--nproc-per-node",
+        b"-n",
+        b"",
+        b"a b",
+        b"'\"",
+        b'{"a": [1, "$$x"]}',
+        b"--",
+        b"\xff",
+        b"--help",
+    ]
     script = space.script("print([os.fsencode(word) for word in sys.argv[1:]])")
     assert space.run(script, *words).finish(0).stdout == f"{words}\n"
     assert space.run("echo", "shard-${local_rank}").finish(0).stdout == "shard-0\n"
 
 
 def test_uses_the_active_python_unless_python_exec_overrides_it(space):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", space.folder / "venv"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", space.folder / "venv"], check=True
+    )
     script = space.script("print(sys.prefix)")
     venv = f"{space.folder}/venv"
     for env, expected in [
@@ -123,7 +138,9 @@ def test_each_attempt_has_a_new_port_and_one_number(space):
         if attempt < 2: sys.exit(9) if rank == 1 else time.sleep(300)
     """)
     job = space.run("-n", 2, "--max-restarts", 2, script).finish(0)
-    attempts, ports, run_ids = zip(*sorted({*map(tuple, map(str.split, job.stdout.splitlines()))}), strict=True)
+    attempts, ports, run_ids = zip(
+        *sorted({*map(tuple, map(str.split, job.stdout.splitlines()))}), strict=True
+    )
     assert attempts == ("0", "1", "2")
     assert ports[0] != ports[1] != ports[2]
     assert len(set(run_ids)) == 1
@@ -144,7 +161,9 @@ def test_is_closed_to_the_network_and_keeps_its_logs_private(space):
     agent = job.agent()
     descriptors = {os.readlink(entry.path) for entry in os.scandir(f"/proc/{agent}/fd")}
     for table in ("tcp", "tcp6", "udp", "udp6"):
-        inodes = [row.split()[9] for row in proc_file(agent, f"net/{table}").decode().splitlines()[1:]]
+        inodes = [
+            row.split()[9] for row in proc_file(agent, f"net/{table}").decode().splitlines()[1:]
+        ]
         assert not descriptors & {f"socket:[{inode}]" for inode in inodes}
     assert job.run_folder.stat().st_mode & 0o077 == 0
 

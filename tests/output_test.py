@@ -128,7 +128,11 @@ def test_a_reader_that_quits_or_stalls_costs_only_the_console(space, reader):
 
 
 def test_a_slow_reader_loses_nothing(space):
-    slowly = "import sys, time\nn = 0\nwhile c := sys.stdin.buffer.read(200_000): n += len(c); time.sleep(0.01)\nprint(n)"
+    slowly = (
+        "import sys, time; total = 0\n"
+        "while chunk := sys.stdin.buffer.read(200_000): total += len(chunk); time.sleep(0.01)\n"
+        "print(total)"
+    )
     pipeline = ["sh", "-c", '"$@" | python -c "$0"', slowly]
     assert space.run(space.script(FLOOD), under=pipeline).finish(0).stdout == f"{FLOOD_BYTES}\n"
 

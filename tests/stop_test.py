@@ -118,7 +118,8 @@ def test_the_ranks_die_even_if_both_launcher_processes_are_killed(space):
 def test_another_job_and_the_users_own_files_are_untouched(space, tag):
     other = start_stubborn(space, tag)
     before = (other.processes(), segments(tag))
-    script = space.script(f"""
+    script = space.script(
+        f"""
         import mmap
         dataset = open("/dev/shm/dataset-{tag}", "w+b")
         dataset.truncate(4096)
@@ -126,7 +127,9 @@ def test_another_job_and_the_users_own_files_are_untouched(space, tag):
         kept = [mmap.mmap(file.fileno(), 0) for file in (dataset, shared)]
         print("ready")
         time.sleep(300)
-    """, "second.py")
+    """,
+        "second.py",
+    )
     job = space.run(script)
     job.expect("ready")
     job.signal(signal.SIGTERM)
@@ -244,7 +247,9 @@ def test_a_frozen_rank_is_woken_to_stop(space):
     assert job.finish(143).rank(0)["ending"]["signal"] == signal.SIGTERM
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["guardian", "agent", "ranks"]), ids="-".join)
+@pytest.mark.parametrize(
+    "order", itertools.permutations(["guardian", "agent", "ranks"]), ids="-".join
+)
 def test_a_schedulers_sigterm_reaches_a_saving_rank_once(space, order):
     job = space.run("-n", 2, "--max-restarts", 3, space.script(SAVER))
     ranks = [int(pid) for pid in job.expect(r"ready (\d+)\n", 2)]
@@ -275,7 +280,9 @@ def test_a_broadcast_reaches_a_rank_without_the_shim_once(space):
     assert "saved after 1" in job.finish(143).stdout
 
 
-@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: os._exit(0)", "lambda *_: os._exit(1)"])
+@pytest.mark.parametrize(
+    "handler", ["signal.SIG_DFL", "lambda *_: os._exit(0)", "lambda *_: os._exit(1)"]
+)
 def test_ranks_that_end_before_the_launcher_hears_of_it_were_stopped(space, handler):
     script = space.script(f"""
         signal.signal(signal.SIGTERM, {handler})

@@ -22,7 +22,7 @@ def is_elf(path: Path) -> bool:
 
 
 def needed_libraries(program: Path) -> dict[str, Path]:
-    """The libraries from the build environment that `program` loads, by the name that it asks for."""
+    """The build environment's libraries that `program` loads, by the name that it asks for."""
     listing = subprocess.run(["ldd", program], check=True, capture_output=True, text=True).stdout
     found = {name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing)}
     return {name: path for name, path in found.items() if BUILD_PREFIX in path.resolve().parents}

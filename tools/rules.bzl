@@ -5,6 +5,12 @@ load("@conda//:prefix.bzl", "PREFIX")
 # For code that runs inside other programs, or crashes on purpose.
 NO_SANITIZERS = ["-asan", "-tsan", "-ubsan"]
 
+# For target_compatible_with: skipped unless --config=interop is given.
+NEEDS_INTEROP = select({
+    "//tools:interop": [],
+    "//conditions:default": ["@platforms//:incompatible"],
+})
+
 def proto_cc_library(name, src, deps = [], grpc = False, **kwargs):
     """Compiles one .proto file to C++.
 
@@ -35,15 +41,13 @@ def proto_cc_library(name, src, deps = [], grpc = False, **kwargs):
         **kwargs
     )
 
-def cc_unit(name, deps = [], test_deps = [], test_data = [], test_tags = [], **kwargs):
+def cc_unit(name, deps = [], test_deps = [], **kwargs):
     """The library of NAME.h and NAME.cc, and the test of NAME_test.cc if that exists.
 
     Args:
       name: the stem of the files.
       deps: the library's dependencies.
       test_deps: what the test needs besides the library.
-      test_data: files that the test reads.
-      test_tags: the test's tags.
       **kwargs: passed to the cc_library.
     """
     native.cc_library(
@@ -58,8 +62,6 @@ def cc_unit(name, deps = [], test_deps = [], test_data = [], test_tags = [], **k
             name = name + "_test",
             size = "small",
             srcs = [name + "_test.cc"],
-            data = test_data,
-            tags = test_tags,
             deps = [name, "@conda//:gtest_main"] + test_deps,
         )
 
@@ -107,8 +109,5 @@ def end_to_end_test(name, data = [], tags = [], interop = False):
         data = data + [name + ".py", "//:dist", "//tests:harness"],
         # Unsandboxed, as users run it: the sandbox has a process tree and a /dev/shm of its own.
         tags = tags + ["grpc", "no-sandbox"],
-        target_compatible_with = select({
-            "//tools:interop": [],
-            "//conditions:default": ["@platforms//:incompatible"] if interop else [],
-        }),
+        target_compatible_with = NEEDS_INTEROP if interop else [],
     )

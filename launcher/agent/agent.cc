@@ -32,7 +32,8 @@ absl::StatusOr<rlimit> RaiseOpenFileLimit(int ranks) {
   getrlimit(RLIMIT_NOFILE, &original);
   const rlim_t needed = kOwnDescriptors + kDescriptorsPerRank * ranks;
   if (original.rlim_max < needed) {
-    return absl::ResourceExhaustedError(absl::StrCat(ranks, " ranks need ", needed, " open files and the limit is ",
+    return absl::ResourceExhaustedError(absl::StrCat(ranks, " ranks need ", needed,
+                                                     " open files and the limit is ",
                                                      original.rlim_max, ": raise `ulimit -Hn`"));
   }
   const rlimit raised = {original.rlim_max, original.rlim_max};
@@ -46,7 +47,8 @@ proto::Job DescribeJob(const JobSpec& spec, std::time_t start) {
   for (std::string& word : Redactor(spec.environment, spec.program.argv).RedactedCommand()) {
     job.add_command(std::move(word));
   }
-  job.set_started_at(absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromTimeT(start), absl::UTCTimeZone()));
+  job.set_started_at(
+      absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromTimeT(start), absl::UTCTimeZone()));
   job.set_launcher_version(kVersion);
   return job;
 }
@@ -64,7 +66,8 @@ class Agent {
                   .console = console_,
                   .log = log_,
                   .signal_policy = signal_policy_,
-                  .tell_coordinator = [this](proto::AgentMessage message) { link_->Send(std::move(message)); },
+                  .tell_coordinator =
+                      [this](proto::AgentMessage message) { link_->Send(std::move(message)); },
                   .open_file_limit = open_file_limit,
                   .job_start = std::time(nullptr)} {}
 
@@ -76,9 +79,10 @@ class Agent {
       message.mutable_join()->set_ranks(services_.spec.local_ranks);
       link_->Send(std::move(message));
     });
-    RW_ASSIGN_OR_RETURN(CoordinatorHost* host,
-                        CoordinatorHost::Start(services_.loop, {.max_restarts = spec.max_restarts,
-                                                                .job = DescribeJob(spec, services_.job_start)}));
+    RW_ASSIGN_OR_RETURN(
+        CoordinatorHost * host,
+        CoordinatorHost::Start(services_.loop, {.max_restarts = spec.max_restarts,
+                                                .job = DescribeJob(spec, services_.job_start)}));
     services_.coordinator_target = host->target();
     link_ = &host->Connect({.on_message = std::bind_front(&Agent::OnMessage, this),
                             .on_lost = [this] { GiveUp("the coordinator was lost"); }});
@@ -132,14 +136,16 @@ class Agent {
   void StartAttempt(int number, const proto::Start& start) {
     std::erase_if(attempts_, [](const auto& entry) { return entry.second.finished(); });
     world_size_ = start.world_size();
-    log_.Record("attempt_started", {.attempt = number, .detail = absl::StrCat("port ", start.master_port())});
+    log_.Record("attempt_started",
+                {.attempt = number, .detail = absl::StrCat("port ", start.master_port())});
     Attempt& attempt = attempts_.try_emplace(number, services_, number, start).first->second;
     if (stop_signal_) Stop(attempt, *stop_signal_);
   }
 
   void AnnounceStart(int attempt) {
     log_.Record("all_started", {.attempt = attempt});
-    std::string line = world_size_ == 1 ? "the rank is up" : absl::StrCat("all ", world_size_, " ranks are up");
+    std::string line =
+        world_size_ == 1 ? "the rank is up" : absl::StrCat("all ", world_size_, " ranks are up");
     if (attempt > 0) {
       absl::StrAppend(&line, " again (restart ", attempt, " of ", services_.spec.max_restarts, ")");
     } else if (!log_.folder().empty()) {
@@ -150,8 +156,9 @@ class Agent {
 
   void OnSignal(proto::Signal signal, SignalPolicy::Route route) {
     using Action = SignalPolicy::Action;
-    const Action action =
-        signal.number() == SIGKILL ? Action::kKill : signal_policy_.Decide(signal.number(), route, Clock::now());
+    const Action action = signal.number() == SIGKILL
+                              ? Action::kKill
+                              : signal_policy_.Decide(signal.number(), route, Clock::now());
     if (action == Action::kNone) return;
     log_.Record("signal", {.pid = signal.sender().pid(), .detail = SignalName(signal.number())});
     Attempt* current = attempts_.empty() ? nullptr : &attempts_.rbegin()->second;
@@ -181,10 +188,12 @@ class Agent {
     const proto::Verdict& verdict = report.verdict();
     log_.Record("verdict", {.attempt = report.job().attempt(),
                             .exit_status = verdict.exit_status(),
-                            .detail = absl::StrCat(proto::Verdict::Kind_Name(verdict.kind()), ": ", verdict.summary())});
+                            .detail = absl::StrCat(proto::Verdict::Kind_Name(verdict.kind()), ": ",
+                                                   verdict.summary())});
     ++reports_in_progress_;
     log_.Store(report, [this, report](const std::filesystem::path& path) {
-      console_.Print(RenderShortReport(report, {.full_report_path = path, .colour = WantsColour(STDERR_FILENO)}));
+      console_.Print(RenderShortReport(
+          report, {.full_report_path = path, .colour = WantsColour(STDERR_FILENO)}));
       --reports_in_progress_;
       QuitIfDone();
     });
@@ -219,7 +228,8 @@ class Agent {
 absl::Status RunAgent(const JobSpec& spec) {
   RW_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop, EventLoop::Create());
   ChildReaper reaper;
-  RW_ASSIGN_OR_RETURN(const std::unique_ptr<SignalSource> signals, SignalSource::Create(*loop, reaper));
+  RW_ASSIGN_OR_RETURN(const std::unique_ptr<SignalSource> signals,
+                      SignalSource::Create(*loop, reaper));
   RW_ASSIGN_OR_RETURN(const rlimit open_file_limit, RaiseOpenFileLimit(spec.local_ranks));
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   Agent agent(spec, *loop, reaper, open_file_limit);

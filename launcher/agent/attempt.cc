@@ -29,11 +29,13 @@ Attempt::Attempt(const Services& services, int number, const proto::Start& start
                   .on_idle = [this] { Advance(); }}) {
   ledger_.node().set_grace_ms(ToMilliseconds(services_.spec.grace));
   if (services_.spec.use_shim) {
-    auto shim = ShimListener::Create(services_.loop, std::bind_front(&Attempt::OnShimMessage, this));
+    auto shim =
+        ShimListener::Create(services_.loop, std::bind_front(&Attempt::OnShimMessage, this));
     if (shim.ok()) {
       shim_ = *std::move(shim);
     } else {
-      services_.console.Warn(absl::StrCat("crashes will not be captured: ", shim.status().message()));
+      services_.console.Warn(
+          absl::StrCat("crashes will not be captured: ", shim.status().message()));
     }
   }
   next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
@@ -49,8 +51,10 @@ void Attempt::LaunchMore() {
       return Fail();
     }
     ledger_.Started(rank, *pid);
-    rank_exits_.push_back(services_.reaper.WhenEnded(*pid, std::bind_front(&Attempt::OnRankEnded, this, rank)));
-    services_.log.Record("rank_started", {.attempt = number_, .rank = ledger_.rank(rank).rank(), .pid = *pid});
+    rank_exits_.push_back(
+        services_.reaper.WhenEnded(*pid, std::bind_front(&Attempt::OnRankEnded, this, rank)));
+    services_.log.Record("rank_started",
+                         {.attempt = number_, .rank = ledger_.rank(rank).rank(), .pid = *pid});
   }
   if (launched_ < services_.spec.local_ranks) {
     next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
@@ -100,7 +104,8 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
 void Attempt::OnChildCaptured(int local_rank, const proto::Process& child) {
   if (phase_ != Phase::kRunning) return;
   const int id = child_crashes_++;
-  if (id == kChildCrashesShown) services_.console.Say("more children have crashed; events.jsonl lists them");
+  if (id == kChildCrashesShown)
+    services_.console.Say("more children have crashed; events.jsonl lists them");
   if (id >= kChildCrashesShown) return;
 
   proto::Node node;
@@ -117,7 +122,8 @@ void Attempt::OnChildCaptured(int local_rank, const proto::Process& child) {
     child_explainers_.erase(id);
     Advance();
   };
-  child_explainers_.try_emplace(id, services_.loop, services_.reaper, node, collector_.libraries(), report);
+  child_explainers_.try_emplace(id, services_.loop, services_.reaper, node, collector_.libraries(),
+                                report);
 }
 
 void Attempt::OnSignal(const proto::Signal& signal) {
@@ -133,7 +139,8 @@ void Attempt::OnSignal(const proto::Signal& signal) {
 
 void Attempt::Fail() {
   // This node need not wait to hear its own news from the coordinator.
-  if (phase_ == Phase::kRunning) Tell([](proto::AgentMessage& message) { message.set_failure(true); });
+  if (phase_ == Phase::kRunning)
+    Tell([](proto::AgentMessage& message) { message.set_failure(true); });
   Abort();
   // Not now: we may be in the middle of handling a rank's exit.
   settle_ = services_.loop.After(0s, [this] { Advance(); });
@@ -181,7 +188,9 @@ void Attempt::TearDown() {
   Tell([](proto::AgentMessage& message) { message.set_stopping(true); });
   explainer_.emplace(services_.loop, services_.reaper, ledger_.node(), collector_.libraries(),
                      [this](proto::Explanation explanation) {
-                       Tell([&](proto::AgentMessage& message) { message.mutable_explanation()->Swap(&explanation); });
+                       Tell([&](proto::AgentMessage& message) {
+                         message.mutable_explanation()->Swap(&explanation);
+                       });
                        explainer_.reset();
                      });
   if (hurry_) Hurry();

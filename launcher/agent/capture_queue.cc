@@ -35,15 +35,16 @@ void CaptureQueue::StartBatch() {
   std::stable_sort(targets.pointer_begin(), targets.pointer_end(),
                    [&](const auto* a, const auto* b) { return order(a) < order(b); });
 
-  helper_.emplace(loop_, reaper_, request, CaptureTimeout(running_.size()),
-                  HelperCall::Handlers{
-                      .on_reply = [this](proto::HelperReply& reply) { Deliver(*reply.mutable_captured()); },
-                      .on_done =
-                          [this](const absl::Status& status) {
-                            GiveUp(running_, absl::StrCat("the capture helper ", status.message()));
-                            helper_.reset();
-                            waiting_.empty() ? handlers_.on_idle() : StartBatch();
-                          }});
+  helper_.emplace(
+      loop_, reaper_, request, CaptureTimeout(running_.size()),
+      HelperCall::Handlers{
+          .on_reply = [this](proto::HelperReply& reply) { Deliver(*reply.mutable_captured()); },
+          .on_done =
+              [this](const absl::Status& status) {
+                GiveUp(running_, absl::StrCat("the capture helper ", status.message()));
+                helper_.reset();
+                waiting_.empty() ? handlers_.on_idle() : StartBatch();
+              }});
 }
 
 void CaptureQueue::Deliver(proto::CapturedProcess& captured) {

@@ -16,7 +16,8 @@ namespace rankwatch {
 class CaptureQueue {
  public:
   struct Handlers {
-    // Called once for each target. If the helper failed, the process holds the fault and the reason.
+    // Called once for each target. If the helper failed, the process holds the fault and the
+    // reason.
     std::function<void(int local_rank, proto::Process)> on_captured;
     std::function<void()> on_idle;
   };

@@ -79,7 +79,8 @@ void EvidenceCollector::CollectEverything() {
   };
   const auto on_gpus_done = [this](const absl::Status& status) {
     if (!status.ok()) {
-      ledger_.node().add_gaps(absl::StrCat("the GPUs' state is unknown: the helper ", status.message()));
+      ledger_.node().add_gaps(
+          absl::StrCat("the GPUs' state is unknown: the helper ", status.message()));
     }
     gpu_helper_.reset();
     OnProgress();
@@ -97,10 +98,11 @@ void EvidenceCollector::CollectEverything() {
       });
 
   // Each batch has a deadline of its own, but crashes could go on starting new ones.
-  deadline_ = services_.loop.After(CaptureTimeout(services_.spec.local_ranks) + CaptureTimeout(0), [this] {
-    GiveUp("the time for capturing ran out");
-    OnProgress();
-  });
+  deadline_ =
+      services_.loop.After(CaptureTimeout(services_.spec.local_ranks) + CaptureTimeout(0), [this] {
+        GiveUp("the time for capturing ran out");
+        OnProgress();
+      });
 }
 
 void EvidenceCollector::Hurry() { GiveUp("the job had to be killed at once"); }
@@ -112,7 +114,8 @@ void EvidenceCollector::Close() {
 }
 
 void EvidenceCollector::OnCaptured(int local_rank, proto::Process process) {
-  if (process.pid() != ledger_.rank(local_rank).pid()) handlers_.on_child_captured(local_rank, process);
+  if (process.pid() != ledger_.rank(local_rank).pid())
+    handlers_.on_child_captured(local_rank, process);
   ledger_.Captured(local_rank, std::move(process));
 }
 

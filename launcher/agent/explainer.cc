@@ -19,14 +19,16 @@ Explainer::Explainer(EventLoop& loop, ChildReaper& reaper, const proto::Node& no
     : done_(std::move(done)) {
   proto::HelperRequest request;
   *request.mutable_symbolize() = UniqueAddresses(node);
-  if (request.symbolize().modules_size() > 0) Ask(loop, reaper, request, kSymbolsTimeout, "names and lines");
+  if (request.symbolize().modules_size() > 0)
+    Ask(loop, reaper, request, kSymbolsTimeout, "names and lines");
   request.mutable_versions()->mutable_libraries()->Assign(libraries.begin(), libraries.end());
   if (!libraries.empty()) Ask(loop, reaper, request, kVersionsTimeout, "library versions");
   if (calls_.empty()) nothing_to_ask_ = loop.After(0s, [this] { Finish(); });
 }
 
 void Explainer::CutShort() {
-  if (!calls_.empty()) explanation_.add_gaps("some names may be missing: there was no time to find them");
+  if (!calls_.empty())
+    explanation_.add_gaps("some names may be missing: there was no time to find them");
   Finish();
 }
 
@@ -38,7 +40,8 @@ void Explainer::Ask(EventLoop& loop, ChildReaper& reaper, const proto::HelperReq
   };
   const auto on_done = [this, subject](const absl::Status& status) {
     if (!status.ok()) {
-      explanation_.add_gaps(absl::StrCat("some ", subject, " are missing: the helper ", status.message()));
+      explanation_.add_gaps(
+          absl::StrCat("some ", subject, " are missing: the helper ", status.message()));
     }
     if (--unfinished_ == 0) Finish();
   };

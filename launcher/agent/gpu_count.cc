@@ -23,7 +23,8 @@ absl::StatusOr<int> CountGpus() {
   const auto on_reply = [&](const proto::HelperReply& reply) { count = reply.host().gpus_size(); };
   const auto on_done = [&](const absl::Status& status) {
     if (!status.ok()) {
-      count = absl::UnavailableError(absl::StrCat("cannot count the GPUs: the helper ", status.message()));
+      count = absl::UnavailableError(
+          absl::StrCat("cannot count the GPUs: the helper ", status.message()));
     }
     loop->Quit();
   };

@@ -34,14 +34,17 @@ HelperCall::HelperCall(EventLoop& loop, ChildReaper& reaper, const proto::Helper
     while (Read()) {
     }
     if (done_) return Finish(absl::OkStatus());
-    Finish(absl::InternalError(WIFSIGNALED(status) ? "died of " + SignalName(WTERMSIG(status)) : "failed"));
+    Finish(absl::InternalError(WIFSIGNALED(status) ? "died of " + SignalName(WTERMSIG(status))
+                                                   : "failed"));
   });
   deadline_ = loop.After(timeout, [this, timeout] {
-    Finish(absl::DeadlineExceededError("did not finish within " + FormatMilliseconds(ToMilliseconds(timeout))));
+    Finish(absl::DeadlineExceededError("did not finish within " +
+                                       FormatMilliseconds(ToMilliseconds(timeout))));
   });
 }
 
-absl::Status HelperCall::Launch(EventLoop& loop, const proto::HelperRequest& request, Duration timeout) {
+absl::Status HelperCall::Launch(EventLoop& loop, const proto::HelperRequest& request,
+                                Duration timeout) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot create a pipe");
   const UniqueFd input(ends[0]);
@@ -54,14 +57,15 @@ absl::Status HelperCall::Launch(EventLoop& loop, const proto::HelperRequest& req
       timeout, [](std::optional<bool>) {});
   RW_ASSIGN_OR_RETURN(Pipe pipe, MakePipe());
   const UniqueFd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
-  RW_ASSIGN_OR_RETURN(pid_, Spawn({.path = HelperPath(),
-                                   .argv = {"rw-helper"},
-                                   .environment = CurrentEnvironment(),
-                                   .stdin_fd = input.get(),
-                                   .stdout_fd = pipe.write.get(),
-                                   .stderr_fd = null.get(),
-                                   // A scheduler's SIGTERM to every process must not cost the stacks.
-                                   .unblock_signals = false}));
+  RW_ASSIGN_OR_RETURN(pid_,
+                      Spawn({.path = HelperPath(),
+                             .argv = {"rw-helper"},
+                             .environment = CurrentEnvironment(),
+                             .stdin_fd = input.get(),
+                             .stdout_fd = pipe.write.get(),
+                             .stderr_fd = null.get(),
+                             // A scheduler's SIGTERM to every process must not cost the stacks.
+                             .unblock_signals = false}));
   replies_ = std::move(pipe.read);
   return absl::OkStatus();
 }

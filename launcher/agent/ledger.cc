@@ -37,7 +37,9 @@ void Ledger::FailedToStart(int rank, const absl::Status& error, TimePoint now) {
   proto::Rank& record = *node_.mutable_ranks(rank);
   record.set_start_error(ToValidUtf8(error.message()));
   record.mutable_ending()->set_at_ms(Elapsed(now));
-  record.mutable_ending()->set_exit_code(absl::IsNotFound(error) ? 127 : absl::IsPermissionDenied(error) ? 126 : 1);
+  record.mutable_ending()->set_exit_code(absl::IsNotFound(error)           ? 127
+                                         : absl::IsPermissionDenied(error) ? 126
+                                                                           : 1);
   Failed(rank, now);
 }
 

@@ -36,8 +36,8 @@ absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* s
   Placement placement = {.attempt = attempt_, .start = start_, .local_rank = local_rank};
   if (const std::filesystem::path& folder = services_.log.folder(); !folder.empty()) {
     std::error_code ignored;
-    placement.error_file =
-        std::filesystem::absolute(folder / RankFolder(attempt_, local_rank) / "error.json", ignored);
+    placement.error_file = std::filesystem::absolute(
+        folder / RankFolder(attempt_, local_rank) / "error.json", ignored);
   }
   RW_ASSIGN_OR_RETURN(Pipe out, MakePipe());
   RW_ASSIGN_OR_RETURN(Pipe err, MakePipe());
@@ -78,11 +78,11 @@ RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, Stream str
   }
   return {.log = services_.log.Create(RankFolder(attempt_, local_rank) / name),
           .console = route.to_console ? &services_.console.channel(stream) : nullptr,
-          .prefix = absl::StrReplaceAll(route.prefix_template,
-                                        {{"${role_name}", spec.role},
-                                         {"${local_rank}", absl::StrCat(local_rank)},
-                                         {"${rank}", absl::StrCat(start_.first_rank() + local_rank)},
-                                         {"${hostname}", HostName()}}),
+          .prefix = absl::StrReplaceAll(
+              route.prefix_template, {{"${role_name}", spec.role},
+                                      {"${local_rank}", absl::StrCat(local_rank)},
+                                      {"${rank}", absl::StrCat(start_.first_rank() + local_rank)},
+                                      {"${hostname}", HostName()}}),
           .filters = route.filters,
           .filtered_log = filtered};
 }

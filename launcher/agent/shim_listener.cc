@@ -26,7 +26,8 @@ void ApplyHeader(const shim::Header& header, ShimMessage& message) {
   message.event = header.event;
   message.local_rank = header.local_rank;
   proto::FaultSnapshot& snapshot = message.snapshot;
-  *snapshot.mutable_signal() = MakeSignal(header.signal, header.code, header.sender_pid, header.sender_uid);
+  *snapshot.mutable_signal() =
+      MakeSignal(header.signal, header.code, header.sender_pid, header.sender_uid);
   snapshot.set_tid(header.tid);
   snapshot.set_address(header.address);
   snapshot.mutable_registers()->Assign(std::begin(header.registers), std::end(header.registers));
@@ -37,10 +38,12 @@ void ApplyHeader(const shim::Header& header, ShimMessage& message) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ShimListener>> ShimListener::Create(EventLoop& loop, Receiver receiver) {
+absl::StatusOr<std::unique_ptr<ShimListener>> ShimListener::Create(EventLoop& loop,
+                                                                   Receiver receiver) {
   std::unique_ptr<ShimListener> self(new ShimListener(loop, std::move(receiver)));
-  RW_ASSIGN_OR_RETURN(self->listener_, LocalListener::Create(loop, SOCK_SEQPACKET,
-                                                             std::bind_front(&ShimListener::Accept, self.get())));
+  RW_ASSIGN_OR_RETURN(self->listener_,
+                      LocalListener::Create(loop, SOCK_SEQPACKET,
+                                            std::bind_front(&ShimListener::Accept, self.get())));
   return self;
 }
 
@@ -75,7 +78,8 @@ void ShimListener::Accept(UniqueFd fd, pid_t pid) {
   connection.message.pid = pid;
   connection.message.hold = std::move(fd);
   connection.reader = loop_.WhenReadable(number, [this, number] { Read(number); });
-  connection.deadline = loop_.After(kMessageTimeout, [this, number] { connections_.erase(number); });
+  connection.deadline =
+      loop_.After(kMessageTimeout, [this, number] { connections_.erase(number); });
   Read(number);
 }
 
@@ -87,7 +91,8 @@ void ShimListener::Read(int fd) {
     char packet[sizeof(shim::PacketPrefix) + shim::kMaxPayloadBytes];
     const ssize_t size = read(fd, packet, sizeof(packet));
     if (size < 0 && errno == EAGAIN) return;
-    progress = size <= 0 ? Progress::kBroken : AddPacket({packet, static_cast<size_t>(size)}, entry->second);
+    progress = size <= 0 ? Progress::kBroken
+                         : AddPacket({packet, static_cast<size_t>(size)}, entry->second);
   }
   ShimMessage message = std::move(entry->second.message);
   connections_.erase(entry);
@@ -100,7 +105,8 @@ ShimListener::Progress ShimListener::AddPacket(std::string_view packet, Connecti
   std::memcpy(&prefix, packet.data(), sizeof(prefix));
   const std::string_view payload = packet.substr(sizeof(prefix));
   const bool is_header = prefix.type == shim::PacketType::kHeader;
-  if (prefix.version != shim::kVersion || is_header == connection.has_header) return Progress::kBroken;
+  if (prefix.version != shim::kVersion || is_header == connection.has_header)
+    return Progress::kBroken;
 
   proto::FaultSnapshot& snapshot = connection.message.snapshot;
   const auto append = [&](std::string& bytes, size_t limit) {

@@ -13,7 +13,8 @@
 
 namespace rankwatch {
 
-absl::StatusOr<std::unique_ptr<SignalSource>> SignalSource::Create(EventLoop& loop, ChildReaper& reaper) {
+absl::StatusOr<std::unique_ptr<SignalSource>> SignalSource::Create(EventLoop& loop,
+                                                                   ChildReaper& reaper) {
   int guardian = -1;
   if (!absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kGuardianVariable)), &guardian) ||
       fcntl(guardian, F_SETFD, FD_CLOEXEC) != 0) {
@@ -23,7 +24,8 @@ absl::StatusOr<std::unique_ptr<SignalSource>> SignalSource::Create(EventLoop& lo
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   UniqueFd own(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!own.valid()) return absl::ErrnoToStatus(errno, "cannot watch for signals");
-  return std::unique_ptr<SignalSource>(new SignalSource(loop, reaper, std::move(own), UniqueFd(guardian)));
+  return std::unique_ptr<SignalSource>(
+      new SignalSource(loop, reaper, std::move(own), UniqueFd(guardian)));
 }
 
 SignalSource::SignalSource(EventLoop& loop, ChildReaper& reaper, UniqueFd own, UniqueFd guardian)
@@ -54,7 +56,8 @@ void SignalSource::Read(int fd, SignalPolicy::Route route) {
   const auto number = static_cast<int>(info.ssi_signo);
   const auto pid = static_cast<pid_t>(info.ssi_pid);
   if (number == SIGCHLD) reaper_.Reap(pid);
-  if (shim::IsRequestSignal(number)) receiver_(MakeSignal(number, info.ssi_code, pid, info.ssi_uid), route);
+  if (shim::IsRequestSignal(number))
+    receiver_(MakeSignal(number, info.ssi_code, pid, info.ssi_uid), route);
 }
 
 }  // namespace rankwatch

@@ -15,7 +15,8 @@ constexpr Duration kKillTimeout = 5s;
 
 }  // namespace
 
-Sweeper::Sweeper(EventLoop& loop, const ChildReaper& reaper, Options options, std::function<void(Result)> done)
+Sweeper::Sweeper(EventLoop& loop, const ChildReaper& reaper, Options options,
+                 std::function<void(Result)> done)
     : loop_(loop), reaper_(reaper), options_(std::move(options)), done_(std::move(done)) {
   next_poll_ = loop_.After(0s, [this] { Poll(); });
 }
@@ -30,9 +31,9 @@ void Sweeper::Poll() {
   const TimePoint now = Clock::now();
   if (left.empty() || now >= kill_deadline_) return done_({std::move(found_), left});
 
-  const bool be_patient =
-      kill_deadline_ == TimePoint::max() && now < options_.grace_end &&
-      (now - start_ < kMoment || std::ranges::any_of(left, std::bind_front(&Sweeper::MayBeSaving, this)));
+  const bool be_patient = kill_deadline_ == TimePoint::max() && now < options_.grace_end &&
+                          (now - start_ < kMoment ||
+                           std::ranges::any_of(left, std::bind_front(&Sweeper::MayBeSaving, this)));
   // Only those that were there at first are asked: later ones may be part of someone's save.
   const bool first_poll = found_.empty();
   for (const ProcessStat& process : left) {

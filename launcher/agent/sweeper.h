@@ -29,7 +29,8 @@ class Sweeper {
   };
 
   // `done` is called once, never from the constructor.
-  Sweeper(EventLoop& loop, const ChildReaper& reaper, Options options, std::function<void(Result)> done);
+  Sweeper(EventLoop& loop, const ChildReaper& reaper, Options options,
+          std::function<void(Result)> done);
 
   void EndGraceNow() { options_.grace_end = Clock::now(); }
 

@@ -25,7 +25,10 @@ bool IsDumpingCore(pid_t pid) {
 }  // namespace
 
 Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
-    : services_(services), ledger_(ledger), options_(std::move(options)), grace_end_(start_ + services.spec.grace) {
+    : services_(services),
+      ledger_(ledger),
+      options_(std::move(options)),
+      grace_end_(start_ + services.spec.grace) {
   if (ledger_.alive_count() == 0) {
     next_step_ = services_.loop.After(0s, [this] { Sweep(); });
     return;
@@ -42,8 +45,9 @@ Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
     std::vector<int> ranks = ledger_.AliveRanks();
     for (int& rank : ranks) rank = ledger_.rank(rank).rank();
     services_.console.Say(absl::StrCat("the attempt is over; waiting up to ",
-                                       FormatMilliseconds(ToMilliseconds(services_.spec.grace)), " for ",
-                                       FormatRanks(ranks), " to end (Ctrl-C twice kills now)"));
+                                       FormatMilliseconds(ToMilliseconds(services_.spec.grace)),
+                                       " for ", FormatRanks(ranks),
+                                       " to end (Ctrl-C twice kills now)"));
   });
 }
 
@@ -97,7 +101,8 @@ void Teardown::Sweep() {
   for (const proto::Rank& rank : ledger_.node().ranks()) {
     if (rank.pid() != 0) options.rank_sessions.insert(rank.pid());
   }
-  options_.shared_memory.processes.insert(options.rank_sessions.begin(), options.rank_sessions.end());
+  options_.shared_memory.processes.insert(options.rank_sessions.begin(),
+                                          options.rank_sessions.end());
   sweeper_.emplace(services_.loop, services_.reaper, std::move(options),
                    [this](const Sweeper::Result& swept) { RemoveSharedMemory(swept); });
 }
@@ -106,7 +111,8 @@ void Teardown::RemoveSharedMemory(const Sweeper::Result& swept) {
   proto::Node& node = ledger_.node();
   node.set_swept_processes(static_cast<int>(swept.found.size() - swept.survivors.size()));
   for (const ProcessStat& process : swept.survivors) {
-    node.add_gaps(ToValidUtf8(absl::StrCat("pid ", process.pid, " (", process.name, ") survived SIGKILL")));
+    node.add_gaps(
+        ToValidUtf8(absl::StrCat("pid ", process.pid, " (", process.name, ") survived SIGKILL")));
   }
   options_.shared_memory.processes.insert(swept.found.begin(), swept.found.end());
   next_step_ = services_.loop.Offload<bool>(
@@ -116,7 +122,8 @@ void Teardown::RemoveSharedMemory(const Sweeper::Result& swept) {
       },
       kSharedMemoryTimeout,
       [this](std::optional<bool> finished) {
-        if (!finished) ledger_.node().add_gaps("the job's files in /dev/shm could not be checked in time");
+        if (!finished)
+          ledger_.node().add_gaps("the job's files in /dev/shm could not be checked in time");
         options_.on_done();
       });
 }

@@ -33,19 +33,22 @@ absl::StatusOr<int> ReadRankCount(const RunFlags& flags, const Environment& envi
   if (text != "gpu" && text != "auto") {
     absl::StatusOr<int> count = ParseInteger("nproc-per-node", text, 1, kMaxLocalRanks);
     if (count.ok()) return count;
-    return BadValue("nproc-per-node", text, absl::StrCat("a number from 1 to ", kMaxLocalRanks, ", gpu, cpu or auto"));
+    return BadValue("nproc-per-node", text,
+                    absl::StrCat("a number from 1 to ", kMaxLocalRanks, ", gpu, cpu or auto"));
   }
   const auto granted = GrantedGpus(environment);
   RW_ASSIGN_OR_RETURN(const int gpus, granted ? static_cast<int>(granted->size()) : count_gpus());
   if (gpus > 0) return gpus;
   if (text == "auto") return CountCpus();
   return absl::InvalidArgumentError(absl::StrCat(
-      "--nproc-per-node gpu: ", granted ? "CUDA_VISIBLE_DEVICES names no GPU" : "no GPU was found", "; give a number"));
+      "--nproc-per-node gpu: ", granted ? "CUDA_VISIBLE_DEVICES names no GPU" : "no GPU was found",
+      "; give a number"));
 }
 
 absl::Status CheckSingleNode(const RunFlags& flags) {
   if (const std::string nodes = flags.Get("nnodes", "1"); nodes != "1" && nodes != "1:1") {
-    return absl::InvalidArgumentError(absl::StrCat("--nnodes ", nodes, ": this version runs a job on one node only"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--nnodes ", nodes, ": this version runs a job on one node only"));
   }
   if (const std::string node = flags.Get("node-rank", "0"); node != "0") {
     return BadValue("node-rank", node, "0 in a job of one node");
@@ -56,8 +59,10 @@ absl::Status CheckSingleNode(const RunFlags& flags) {
 absl::Status ReadStore(const RunFlags& flags, JobSpec& spec) {
   constexpr char kLoopback[] = "127.0.0.1";
   const std::string backend = flags.Get("rdzv-backend", "static");
-  if (backend != "static" && backend != "c10d") return BadValue("rdzv-backend", backend, "static or c10d");
-  RW_ASSIGN_OR_RETURN(spec.master_port, ParseInteger("master-port", flags.Get("master-port", "0"), 0, UINT16_MAX));
+  if (backend != "static" && backend != "c10d")
+    return BadValue("rdzv-backend", backend, "static or c10d");
+  RW_ASSIGN_OR_RETURN(spec.master_port,
+                      ParseInteger("master-port", flags.Get("master-port", "0"), 0, UINT16_MAX));
   spec.master_addr = flags.Get("master-addr", kLoopback);
   if (flags.Has("standalone") || backend == "c10d") {
     // The endpoint is then the rendezvous's, and one node has none.
@@ -75,25 +80,30 @@ absl::Status ReadStore(const RunFlags& flags, JobSpec& spec) {
 
 absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
   const int ranks = spec.local_ranks;
-  RW_ASSIGN_OR_RETURN(const auto redirected, ParseStreamMap("redirects", flags.Get("redirects", "0"), ranks));
+  RW_ASSIGN_OR_RETURN(const auto redirected,
+                      ParseStreamMap("redirects", flags.Get("redirects", "0"), ranks));
   RW_ASSIGN_OR_RETURN(const auto teed, ParseStreamMap("tee", flags.Get("tee", "0"), ranks));
   // A prefix without --tee can only be meant for every stream.
   const bool prefix_all = flags.Has("log-line-prefix-template") && !flags.Has("tee");
-  std::string prefix = flags.Get("log-line-prefix-template",
-                                 ValueOf(spec.environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"));
+  std::string prefix =
+      flags.Get("log-line-prefix-template",
+                ValueOf(spec.environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"));
   if (prefix.empty()) prefix = "[${role_name}${local_rank}]:";
   std::set<int> shown;
-  for (const std::string_view text : absl::StrSplit(flags.Get("local-ranks-filter", ""), ',', absl::SkipEmpty())) {
-    RW_ASSIGN_OR_RETURN(const int rank, ParseInteger("local-ranks-filter", text, 0, kMaxLocalRanks - 1));
+  for (const std::string_view text :
+       absl::StrSplit(flags.Get("local-ranks-filter", ""), ',', absl::SkipEmpty())) {
+    RW_ASSIGN_OR_RETURN(const int rank,
+                        ParseInteger("local-ranks-filter", text, 0, kMaxLocalRanks - 1));
     shown.insert(rank);
   }
 
   const auto route = [&](int rank, Stream stream, const char* filter_flag) {
     const bool is_teed = (teed[rank] & static_cast<int>(stream)) != 0;
     const bool is_redirected = (redirected[rank] & static_cast<int>(stream)) != 0;
-    return StreamRoute{.to_console = (is_teed || !is_redirected) && (shown.empty() || shown.contains(rank)),
-                       .prefix_template = is_teed || prefix_all ? prefix : "",
-                       .filters = SplitFilters(flags.Get(filter_flag, ""))};
+    return StreamRoute{
+        .to_console = (is_teed || !is_redirected) && (shown.empty() || shown.contains(rank)),
+        .prefix_template = is_teed || prefix_all ? prefix : "",
+        .filters = SplitFilters(flags.Get(filter_flag, ""))};
   };
   for (int rank = 0; rank < ranks; ++rank) {
     spec.routes.push_back({route(rank, Stream::kStdout, "duplicate-stdout-filters"),
@@ -103,17 +113,22 @@ absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
 }
 
 absl::Status ReadLimits(const RunFlags& flags, JobSpec& spec) {
-  RW_ASSIGN_OR_RETURN(spec.max_restarts, ParseInteger("max-restarts", flags.Get("max-restarts", "0"), 0, INT_MAX));
-  RW_ASSIGN_OR_RETURN(spec.max_log_bytes, ParseSize("max-log-size", flags.Get("max-log-size", "1G")));
-  RW_ASSIGN_OR_RETURN(spec.signals_to_handle, ParseSignals("signals-to-handle", flags.Get("signals-to-handle", "")));
-  const std::string grace = flags.Get("shutdown-timeout", ValueOf(spec.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"));
+  RW_ASSIGN_OR_RETURN(spec.max_restarts,
+                      ParseInteger("max-restarts", flags.Get("max-restarts", "0"), 0, INT_MAX));
+  RW_ASSIGN_OR_RETURN(spec.max_log_bytes,
+                      ParseSize("max-log-size", flags.Get("max-log-size", "1G")));
+  RW_ASSIGN_OR_RETURN(spec.signals_to_handle,
+                      ParseSignals("signals-to-handle", flags.Get("signals-to-handle", "")));
+  const std::string grace =
+      flags.Get("shutdown-timeout", ValueOf(spec.environment, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"));
   if (!grace.empty()) {
     RW_ASSIGN_OR_RETURN(spec.grace, ParseDuration("shutdown-timeout", grace));
   }
   const auto granted = GrantedGpus(spec.environment);
   if (spec.virtual_local_rank && granted && std::ssize(*granted) < spec.local_ranks) {
-    return absl::InvalidArgumentError(absl::StrCat("--virtual-local-rank needs a GPU for each of the ", spec.local_ranks,
-                                                   " ranks, and CUDA_VISIBLE_DEVICES names ", granted->size()));
+    return absl::InvalidArgumentError(
+        absl::StrCat("--virtual-local-rank needs a GPU for each of the ", spec.local_ranks,
+                     " ranks, and CUDA_VISIBLE_DEVICES names ", granted->size()));
   }
   return absl::OkStatus();
 }
@@ -148,7 +163,8 @@ std::vector<std::string> WarnOfIgnoredFlags(const RunFlags& flags, const Environ
 
 absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& environment,
                                      const std::function<absl::StatusOr<int>()>& count_gpus) {
-  if (flags.Has("print-completion")) return absl::InvalidArgumentError("--print-completion is not supported");
+  if (flags.Has("print-completion"))
+    return absl::InvalidArgumentError("--print-completion is not supported");
   const std::string now = absl::FormatTime("%Y%m%dT%H%M%S", absl::Now(), absl::UTCTimeZone());
   JobSpec spec = {.environment = environment,
                   .run_id = flags.Get("rdzv-id", absl::StrCat(now, "-", RandomHex(4))),

@@ -21,16 +21,18 @@ namespace {
 absl::Status CheckAccess(const std::string& path, int mode) {
   struct stat file = {};
   const int error = stat(path.c_str(), &file) != 0 || access(path.c_str(), mode) != 0 ? errno
-                    : S_ISDIR(file.st_mode) && mode == X_OK                          ? EISDIR
-                                                                                     : 0;
+                    : S_ISDIR(file.st_mode) && mode == X_OK                           ? EISDIR
+                                                                                      : 0;
   if (error == 0) return absl::OkStatus();
   const std::string message = absl::StrCat("cannot run ", path, ": ", std::strerror(error));
   if (error == ENOENT || error == ENOTDIR) return absl::NotFoundError(message);
-  return absl::PermissionDeniedError(message + (error == EACCES && mode == X_OK ? " (try chmod +x)" : ""));
+  return absl::PermissionDeniedError(message +
+                                     (error == EACCES && mode == X_OK ? " (try chmod +x)" : ""));
 }
 
 // The first of `names` in the first folder of PATH that has any.
-std::optional<std::string> SearchPath(std::initializer_list<std::string> names, const Environment& environment) {
+std::optional<std::string> SearchPath(std::initializer_list<std::string> names,
+                                      const Environment& environment) {
   const std::string path = environment.contains("PATH") ? environment.at("PATH") : "/usr/bin:/bin";
   for (const std::string_view folder : absl::StrSplit(path, ':')) {
     for (const std::string& name : names) {
@@ -41,27 +43,32 @@ std::optional<std::string> SearchPath(std::initializer_list<std::string> names, 
   return std::nullopt;
 }
 
-absl::StatusOr<std::string> FindExecutable(const std::string& name, const Environment& environment) {
+absl::StatusOr<std::string> FindExecutable(const std::string& name,
+                                           const Environment& environment) {
   if (absl::StrContains(name, '/')) {
     RW_RETURN_IF_ERROR(CheckAccess(name, X_OK));
     return name;
   }
   if (std::optional<std::string> found = SearchPath({name}, environment)) return *found;
   const bool is_here = access(name.c_str(), F_OK) == 0;
-  return absl::NotFoundError(absl::StrCat(name, ": command not found", is_here ? "; did you mean ./" + name + "?" : ""));
+  return absl::NotFoundError(
+      absl::StrCat(name, ": command not found", is_here ? "; did you mean ./" + name + "?" : ""));
 }
 
 absl::StatusOr<std::string> FindPython(const Environment& environment) {
   if (const std::string chosen = ValueOf(environment, "PYTHON_EXEC"); !chosen.empty()) {
     absl::StatusOr<std::string> path = FindExecutable(chosen, environment);
     if (path.ok()) return path;
-    return absl::Status(path.status().code(), absl::StrCat("PYTHON_EXEC: ", path.status().message()));
+    return absl::Status(path.status().code(),
+                        absl::StrCat("PYTHON_EXEC: ", path.status().message()));
   }
   if (const std::string active = ValueOf(environment, "VIRTUAL_ENV"); !active.empty()) {
     if (const std::string path = active + "/bin/python"; CheckAccess(path, X_OK).ok()) return path;
   }
-  if (std::optional<std::string> found = SearchPath({"python", "python3"}, environment)) return *found;
-  return absl::NotFoundError("there is no python on PATH: activate an environment, or set PYTHON_EXEC");
+  if (std::optional<std::string> found = SearchPath({"python", "python3"}, environment))
+    return *found;
+  return absl::NotFoundError(
+      "there is no python on PATH: activate an environment, or set PYTHON_EXEC");
 }
 
 // An ELF file that names no dynamic linker.
@@ -75,7 +82,8 @@ bool IsStaticallyLinked(const std::string& path) {
   for (size_t i = 0; i < header.e_phnum; ++i) {
     Elf64_Phdr segment = {};
     const auto offset = static_cast<off_t>(header.e_phoff + i * sizeof(segment));
-    if (pread(file.get(), &segment, sizeof(segment), offset) != sizeof(segment) || segment.p_type == PT_INTERP) {
+    if (pread(file.get(), &segment, sizeof(segment), offset) != sizeof(segment) ||
+        segment.p_type == PT_INTERP) {
       return false;
     }
   }
@@ -91,7 +99,8 @@ absl::StatusOr<Program> FindProgram(const RunFlags& flags, const Environment& en
   }
   const std::string& name = flags.command().front();
   Program program;
-  if (flags.Has("module") || flags.Has("run-path") || (name.ends_with(".py") && !flags.Has("no-python"))) {
+  if (flags.Has("module") || flags.Has("run-path") ||
+      (name.ends_with(".py") && !flags.Has("no-python"))) {
     RW_ASSIGN_OR_RETURN(program.path, FindPython(environment));
     program.argv = {program.path, "-u"};
     if (flags.Has("module")) {

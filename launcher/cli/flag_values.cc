@@ -12,7 +12,8 @@
 namespace rankwatch {
 
 absl::Status BadValue(std::string_view flag, std::string_view text, std::string_view expected) {
-  return absl::InvalidArgumentError(absl::StrCat("--", flag, " takes ", expected, ", not \"", text, "\""));
+  return absl::InvalidArgumentError(
+      absl::StrCat("--", flag, " takes ", expected, ", not \"", text, "\""));
 }
 
 absl::StatusOr<int> ParseInteger(std::string_view flag, std::string_view text, int min, int max) {
@@ -23,7 +24,8 @@ absl::StatusOr<int> ParseInteger(std::string_view flag, std::string_view text, i
 
 absl::StatusOr<Duration> ParseDuration(std::string_view flag, std::string_view text) {
   absl::Duration value;
-  const bool parsed = absl::ParseDuration(text, &value) || absl::ParseDuration(absl::StrCat(text, "s"), &value);
+  const bool parsed =
+      absl::ParseDuration(text, &value) || absl::ParseDuration(absl::StrCat(text, "s"), &value);
   if (!parsed || value < absl::ZeroDuration() || value > absl::Hours(24 * 7)) {
     return BadValue(flag, text, "a time of up to a week, such as 90, 1.5s or 2m");
   }
@@ -46,14 +48,16 @@ absl::StatusOr<std::set<int>> ParseSignals(std::string_view flag, std::string_vi
   for (const std::string_view name : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
     const int signal = SignalNumber(absl::StripAsciiWhitespace(name));
     if (!shim::IsRequestSignal(signal)) {
-      return BadValue(flag, name, "a list of SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2");
+      return BadValue(flag, name,
+                      "a list of SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2");
     }
     signals.insert(signal);
   }
   return signals;
 }
 
-absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::string_view text, int ranks) {
+absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::string_view text,
+                                                int ranks) {
   const auto parse_mask = [](std::string_view digit, int& mask) {
     return absl::SimpleAtoi(digit, &mask) && mask >= 0 && mask <= 3;
   };
@@ -61,7 +65,8 @@ absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::stri
   if (parse_mask(text, mask)) return std::vector<int>(ranks, mask);
   std::vector<int> masks(ranks);
   for (const std::string_view entry : absl::StrSplit(text, ',')) {
-    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(entry, absl::MaxSplits(':', 1));
+    const std::pair<std::string_view, std::string_view> parts =
+        absl::StrSplit(entry, absl::MaxSplits(':', 1));
     int rank = 0;
     if (!absl::SimpleAtoi(parts.first, &rank) || rank < 0 || !parse_mask(parts.second, mask)) {
       return BadValue(flag, text, "0, 1 (stdout), 2 (stderr), 3 (both), or a list like 0:1,1:3");
@@ -90,7 +95,8 @@ absl::StatusOr<Endpoint> ParseEndpoint(std::string_view flag, std::string_view t
   std::string bracketed;
   std::string port;
   Endpoint endpoint;
-  if (!RE2::FullMatch(text, R"((?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?)", &bracketed, &endpoint.host, &port) ||
+  if (!RE2::FullMatch(text, R"((?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?)", &bracketed,
+                      &endpoint.host, &port) ||
       (!port.empty() && (!absl::SimpleAtoi(port, &endpoint.port) || endpoint.port > UINT16_MAX))) {
     return BadValue(flag, text, "HOST, HOST:PORT or [IPV6]:PORT");
   }

@@ -29,7 +29,8 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view flag, std::string_view text)
 absl::StatusOr<std::set<int>> ParseSignals(std::string_view flag, std::string_view text);
 
 // "3" or "0:1,2:3", as a mask of Streams for each of `ranks`.
-absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::string_view text, int ranks);
+absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::string_view text,
+                                                int ranks);
 
 // "a,b", where ",," stands for a comma.
 std::vector<std::string> SplitFilters(std::string_view text);

@@ -29,7 +29,8 @@ absl::StatusOr<proto::Report> LoadNewestReport(const std::string& folder) {
   if (!json.ok()) return absl::DataLossError(json.status().message());
   absl::StatusOr<proto::Report> report = ParseJsonReport(*json);
   if (report.ok()) return report;
-  return absl::DataLossError(absl::StrCat("cannot read ", path.string(), ": ", report.status().message()));
+  return absl::DataLossError(
+      absl::StrCat("cannot read ", path.string(), ": ", report.status().message()));
 }
 
 }  // namespace

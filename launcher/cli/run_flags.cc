@@ -34,31 +34,40 @@ constexpr Flag kFlags[] = {
     {kJob, 'h', "help", nullptr, "Show this help"},
     {kJob, 'n', "nproc-per-node", "N", "Number of ranks, or gpu, cpu or auto (default 1)"},
     {kJob, 0, "max-restarts", "N", "Restart all ranks after a failure, up to N times (default 0)"},
-    {kJob, 0, "shutdown-timeout", "TIME", "Time from SIGTERM to SIGKILL, such as 90 or 2m (default 30s)"},
-    {kJob, 0, "signals-to-handle", "LIST", "Signals that end the job and reach the ranks unchanged"},
+    {kJob, 0, "shutdown-timeout", "TIME",
+     "Time from SIGTERM to SIGKILL, such as 90 or 2m (default 30s)"},
+    {kJob, 0, "signals-to-handle", "LIST",
+     "Signals that end the job and reach the ranks unchanged"},
     {kJob, 0, "virtual-local-rank", nullptr, "Give each rank one visible GPU, and LOCAL_RANK=0"},
     {kJob, 0, "role", "NAME", "ROLE_NAME (default \"default\")"},
     {kJob, 0, "rdzv-id", "ID", "Name of the run and its log folder (default: the time)"},
-    {kJob, 0, "no-shim", nullptr, "Preload nothing into the ranks; a crashed rank then has no stack"},
+    {kJob, 0, "no-shim", nullptr,
+     "Preload nothing into the ranks; a crashed rank then has no stack"},
     {kJob, 0, "nnodes", "N", "Number of nodes; must be 1"},
     {kJob, 0, "node-rank", "N", "Number of this node; must be 0"},
     {kProgram, 'm', "module", nullptr, "PROGRAM is a Python module"},
     {kProgram, 0, "no-python", nullptr, "Run PROGRAM as it is, even if it ends in .py"},
     {kProgram, 0, "run-path", nullptr, "Run PROGRAM under Python, whatever its name"},
     {kOutput, 0, "log-dir", "DIR", "Logs and reports (default rankwatch-logs; /dev/null for none)"},
-    {kOutput, 0, "max-log-size", "SIZE", "Rotate a rank's log at this size; keeps two (default 1G)"},
-    {kOutput, 't', "tee", "STREAMS", "Prefix with the rank: 1 stdout, 2 stderr, 3 both, or 0:1,1:3"},
+    {kOutput, 0, "max-log-size", "SIZE",
+     "Rotate a rank's log at this size; keeps two (default 1G)"},
+    {kOutput, 't', "tee", "STREAMS",
+     "Prefix with the rank: 1 stdout, 2 stderr, 3 both, or 0:1,1:3"},
     {kOutput, 'r', "redirects", "STREAMS", "Keep these off the console"},
     {kOutput, 0, "local-ranks-filter", "LIST", "Show only these ranks on the console"},
-    {kOutput, 0, "log-line-prefix-template", "TEXT", "Prefix, with ${rank}, ${local_rank}, ${role_name} and ${hostname}"},
-    {kOutput, 0, "duplicate-stdout-filters", "LIST", "Copy lines that hold one of these to filtered_stdout.log"},
-    {kOutput, 0, "duplicate-stderr-filters", "LIST", "Copy lines that hold one of these to filtered_stderr.log"},
+    {kOutput, 0, "log-line-prefix-template", "TEXT",
+     "Prefix, with ${rank}, ${local_rank}, ${role_name} and ${hostname}"},
+    {kOutput, 0, "duplicate-stdout-filters", "LIST",
+     "Copy lines that hold one of these to filtered_stdout.log"},
+    {kOutput, 0, "duplicate-stderr-filters", "LIST",
+     "Copy lines that hold one of these to filtered_stderr.log"},
     {kStore, 0, "master-addr", "HOST", "MASTER_ADDR (default 127.0.0.1)"},
     {kStore, 0, "master-port", "PORT", "MASTER_PORT (default: a free port for each attempt)"},
     {kStore, 0, "store-port", "PORT", "The same, and wins over --master-port"},
     {kStore, 0, "standalone", nullptr, "Ignore --rdzv-endpoint"},
     {kStore, 0, "rdzv-backend", "NAME", "static (default) or c10d"},
-    {kStore, 0, "rdzv-endpoint", "HOST:PORT", "With static, replaces --master-addr and --master-port"},
+    {kStore, 0, "rdzv-endpoint", "HOST:PORT",
+     "With static, replaces --master-addr and --master-port"},
     {kStore, 0, "local-addr", "HOST", "With c10d or --standalone, MASTER_ADDR"},
     {kIgnored, 0, "rdzv-conf", "LIST", "One node has no rendezvous to configure"},
     {kIgnored, 0, "monitor-interval", "TIME", "Failures are noticed at once"},
@@ -94,7 +103,8 @@ absl::StatusOr<const Flag*> FindLongFlag(std::string_view spelling) {
   if (matches.empty()) return absl::InvalidArgumentError(absl::StrCat("unknown flag --", spelling));
   return absl::InvalidArgumentError(absl::StrCat(
       "--", spelling, " could be ",
-      absl::StrJoin(matches, " or ", [](std::string* out, const Flag* f) { absl::StrAppend(out, "--", f->name); })));
+      absl::StrJoin(matches, " or ",
+                    [](std::string* out, const Flag* f) { absl::StrAppend(out, "--", f->name); })));
 }
 
 // A flag as it was written: `--name`, `--name=value`, `-n` or `-n4`.
@@ -117,7 +127,8 @@ absl::StatusOr<Occurrence> Identify(const std::string& word) {
 }
 
 absl::StatusOr<std::string> ValueFromEnvironment(const Flag& flag, const Environment& environment) {
-  const std::string variable = "PET_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name, {{"-", "_"}}));
+  const std::string variable =
+      "PET_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name, {{"-", "_"}}));
   const std::string value = ValueOf(environment, variable);
   if (value.empty() || flag.value != nullptr) return value;
   bool on = false;
@@ -127,7 +138,8 @@ absl::StatusOr<std::string> ValueFromEnvironment(const Flag& flag, const Environ
 
 }  // namespace
 
-absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words, const Environment& environment) {
+absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words,
+                                         const Environment& environment) {
   RunFlags flags;
   auto word = words.begin();
   while (word != words.end() && word->starts_with('-') && word->size() > 1) {
@@ -135,11 +147,13 @@ absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words, 
     RW_ASSIGN_OR_RETURN(Occurrence given, Identify(*(word - 1)));
     const std::string name(given.flag->name);
     if (given.flag->value == nullptr) {
-      if (given.value) return absl::InvalidArgumentError(absl::StrCat("--", name, " takes no value"));
+      if (given.value)
+        return absl::InvalidArgumentError(absl::StrCat("--", name, " takes no value"));
       given.value = "1";
     } else if (!given.value) {
       if (word == words.end() || word->starts_with("--")) {
-        return absl::InvalidArgumentError(absl::StrCat("--", name, " needs a value: ", given.flag->value));
+        return absl::InvalidArgumentError(
+            absl::StrCat("--", name, " needs a value: ", given.flag->value));
       }
       given.value = *word++;
     }
@@ -159,13 +173,15 @@ absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words, 
 std::string RunFlags::Help() {
   std::string text =
       "Usage: rankwatch run [FLAGS] PROGRAM [ARGS...]\n\n"
-      "Starts the ranks of a job. If it fails, says which rank was the cause and where, and leaves\n"
+      "Starts the ranks of a job. If it fails, says which rank was the cause and where, and "
+      "leaves\n"
       "no process behind.\n";
   const char* group = nullptr;
   for (const Flag& flag : kFlags) {
     if (std::exchange(group, flag.group) != flag.group) absl::StrAppend(&text, "\n", group, ":\n");
-    const std::string usage = absl::StrCat(flag.letter == 0 ? "    " : std::string{'-', flag.letter, ',', ' '}, "--",
-                                           flag.name, " ", absl::NullSafeStringView(flag.value));
+    const std::string usage =
+        absl::StrCat(flag.letter == 0 ? "    " : std::string{'-', flag.letter, ',', ' '}, "--",
+                     flag.name, " ", absl::NullSafeStringView(flag.value));
     constexpr int kColumn = 29;
     const bool fits = usage.size() < kColumn;
     absl::StrAppendFormat(&text, "  %s%s%*s%s\n", usage, fits ? "" : "\n  ",

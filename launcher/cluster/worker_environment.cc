@@ -21,7 +21,9 @@ std::string SignalsToHandle(const JobSpec& spec) {
 
 Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
   Environment environment = spec.environment;
-  const auto set = [&](const char* name, const auto& value) { environment[name] = absl::StrCat(value); };
+  const auto set = [&](const char* name, const auto& value) {
+    environment[name] = absl::StrCat(value);
+  };
   const proto::Start& start = placement.start;
   const int rank = start.first_rank() + placement.local_rank;
   set("RANK", rank);

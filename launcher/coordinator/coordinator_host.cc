@@ -109,11 +109,14 @@ class GrpcHost final : public CoordinatorHost,
       : loop_(loop),
         node_count_(options.node_count),
         coordinator_(std::move(options), broker_,
-                     [this](int node, const CoordinatorMessage& message) { calls_.at(node)->Send(message); }) {}
+                     [this](int node, const CoordinatorMessage& message) {
+                       calls_.at(node)->Send(message);
+                     }) {}
   ~GrpcHost() override = default;
 
   absl::Status Serve() {
-    RW_ASSIGN_OR_RETURN(listener_, LocalListener::Create(loop_, SOCK_STREAM, [this](UniqueFd fd, pid_t) {
+    RW_ASSIGN_OR_RETURN(listener_,
+                        LocalListener::Create(loop_, SOCK_STREAM, [this](UniqueFd fd, pid_t) {
                           if (door_->AcceptConnectedFd(fd.get()).ok()) fd.Release();
                         }));
     grpc::ServerBuilder builder;
@@ -134,14 +137,16 @@ class GrpcHost final : public CoordinatorHost,
   }
 
  private:
-  grpc::ServerBidiReactor<AgentMessage, CoordinatorMessage>* Attach(grpc::CallbackServerContext*) override {
+  grpc::ServerBidiReactor<AgentMessage, CoordinatorMessage>* Attach(
+      grpc::CallbackServerContext*) override {
     return new ServerCall(loop_, std::bind_front(&GrpcHost::Receive, this));
   }
 
   void Receive(ServerCall& call, const AgentMessage& message) {
     if (!call.node) {
       const int node = message.join().node();
-      if (!message.has_join() || node < 0 || node >= node_count_ || !calls_.emplace(node, &call).second) {
+      if (!message.has_join() || node < 0 || node >= node_count_ ||
+          !calls_.emplace(node, &call).second) {
         return call.Finish({grpc::FAILED_PRECONDITION, "this job has no place for that node"});
       }
       call.node = node;
@@ -190,7 +195,8 @@ class GrpcHost final : public CoordinatorHost,
 
 }  // namespace
 
-absl::StatusOr<CoordinatorHost*> CoordinatorHost::Start(EventLoop& loop, Coordinator::Options options) {
+absl::StatusOr<CoordinatorHost*> CoordinatorHost::Start(EventLoop& loop,
+                                                        Coordinator::Options options) {
   auto host = std::make_unique<GrpcHost>(loop, std::move(options));
   RW_RETURN_IF_ERROR(host->Serve());
   return host.release();

@@ -17,8 +17,9 @@ constexpr Duration kMaxTimeout = 24h;
 
 absl::Status About(std::string_view name, const absl::Status& status) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat("communicator \"", Ellipsize(ToPrintable(name), kMaxNameBytes),
-                                      "\": ", status.message())};
+  return {status.code(),
+          absl::StrCat("communicator \"", Ellipsize(ToPrintable(name), kMaxNameBytes),
+                       "\": ", status.message())};
 }
 
 absl::Status Failing() { return absl::AbortedError("the attempt is ending"); }
@@ -28,9 +29,10 @@ absl::Status Exited(int rank) {
 }
 
 absl::Status Duplicate(int rank) {
-  return absl::AlreadyExistsError(absl::StrCat(
-      "rank ", rank, " asked twice; check that no two processes claim that rank, and give each "
-      "communicator a name of its own"));
+  return absl::AlreadyExistsError(
+      absl::StrCat("rank ", rank,
+                   " asked twice; check that no two processes claim that rank, and give each "
+                   "communicator a name of its own"));
 }
 
 Duration TimeoutOf(const proto::ExchangeIdRequest& request) {
@@ -59,7 +61,8 @@ void IdBroker::RankEnded(int rank) {
   });
 }
 
-void IdBroker::Exchange(const proto::ExchangeIdRequest& request, TimePoint now, const Reply& reply) {
+void IdBroker::Exchange(const proto::ExchangeIdRequest& request, TimePoint now,
+                        const Reply& reply) {
   const Key key(request.name(), request.use());
   if (const absl::Status refusal = CheckAdmissible(request); !refusal.ok()) {
     return reply(About(key.first, refusal));
@@ -80,7 +83,8 @@ void IdBroker::Exchange(const proto::ExchangeIdRequest& request, TimePoint now, 
 
 std::optional<TimePoint> IdBroker::NextDeadline() const {
   std::optional<TimePoint> next;
-  for (const auto& [key, round] : open_) next = std::min(next.value_or(round.deadline), round.deadline);
+  for (const auto& [key, round] : open_)
+    next = std::min(next.value_or(round.deadline), round.deadline);
   return next;
 }
 
@@ -89,15 +93,17 @@ void IdBroker::Expire(TimePoint now) {
     if (now < round.deadline) return absl::OkStatus();
     std::vector<int> missing = round.members;
     std::erase_if(missing, [&](int rank) { return round.waiting.contains(rank); });
-    return absl::DeadlineExceededError(absl::StrCat(
-        FormatRanks(missing), " did not ask for its id in time; every member must, under the same name"));
+    return absl::DeadlineExceededError(
+        absl::StrCat(FormatRanks(missing),
+                     " did not ask for its id in time; every member must, under the same name"));
   });
 }
 
 absl::Status IdBroker::CheckAdmissible(const proto::ExchangeIdRequest& request) const {
   if (request.attempt() != attempt_) {
     return absl::FailedPreconditionError(absl::StrCat("rank ", request.rank(), " is from attempt ",
-                                                      request.attempt(), ", and this is attempt ", attempt_));
+                                                      request.attempt(), ", and this is attempt ",
+                                                      attempt_));
   }
   if (request.name().empty() || request.name().size() > kMaxNameBytes) {
     return absl::InvalidArgumentError(absl::StrCat("a name has 1 to ", kMaxNameBytes, " bytes"));
@@ -114,7 +120,8 @@ absl::Status IdBroker::CheckAdmissible(const proto::ExchangeIdRequest& request) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<int>> IdBroker::MembersOf(const proto::ExchangeIdRequest& request) const {
+absl::StatusOr<std::vector<int>> IdBroker::MembersOf(
+    const proto::ExchangeIdRequest& request) const {
   std::vector<int> members(request.members().begin(), request.members().end());
   if (members.empty()) {
     members.resize(world_size_);
@@ -123,9 +130,11 @@ absl::StatusOr<std::vector<int>> IdBroker::MembersOf(const proto::ExchangeIdRequ
   std::vector<bool> seen(world_size_);
   for (const int rank : members) {
     if (rank < 0 || rank >= world_size_) {
-      return absl::InvalidArgumentError(absl::StrCat("there is no rank ", rank, " in a job of ", world_size_));
+      return absl::InvalidArgumentError(
+          absl::StrCat("there is no rank ", rank, " in a job of ", world_size_));
     }
-    if (seen[rank]) return absl::InvalidArgumentError(absl::StrCat("rank ", rank, " is listed twice"));
+    if (seen[rank])
+      return absl::InvalidArgumentError(absl::StrCat("rank ", rank, " is listed twice"));
     seen[rank] = true;
   }
   const int rank = request.rank();
@@ -134,16 +143,18 @@ absl::StatusOr<std::vector<int>> IdBroker::MembersOf(const proto::ExchangeIdRequ
   }
   if ((rank == members.front()) == request.id().empty() || request.id().size() > kMaxIdBytes) {
     return absl::InvalidArgumentError(absl::StrCat("the first member, rank ", members.front(),
-                                                   ", and no other gives an id, of 1 to ", kMaxIdBytes, " bytes"));
+                                                   ", and no other gives an id, of 1 to ",
+                                                   kMaxIdBytes, " bytes"));
   }
   return members;
 }
 
-absl::Status IdBroker::CheckAgainst(const Round& round, int rank, const std::vector<int>& members) const {
+absl::Status IdBroker::CheckAgainst(const Round& round, int rank,
+                                    const std::vector<int>& members) const {
   if (round.waiting.contains(rank)) return Duplicate(rank);
   if (members != round.members) {
-    return absl::InvalidArgumentError(absl::StrCat("rank ", rank, " and rank ", round.waiting.begin()->first,
-                                                   " list different members"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "rank ", rank, " and rank ", round.waiting.begin()->first, " list different members"));
   }
   for (const int ended : ended_ranks_) {
     if (std::ranges::count(members, ended) > 0) return Exited(ended);

@@ -164,7 +164,8 @@ int Guard(char** argv) {
       Guardian(agent, UniqueFd(link[0]), std::move(signals)).WatchAgent();
   const bool all_ended = KillDescendants(inherited, job_start);
   if (status) return *status;
-  Say("the agent (pid " + std::to_string(agent) + ") died or stopped answering, so the job was killed" +
+  Say("the agent (pid " + std::to_string(agent) +
+      ") died or stopped answering, so the job was killed" +
       (all_ended ? "" : "; some of its processes survived SIGKILL"));
   return 1;
 }

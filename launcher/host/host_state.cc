@@ -35,7 +35,8 @@ proto::Host DescribeHost() {
   utsname system = {};
   uname(&system);
   host.set_name(ToValidUtf8(system.nodename));
-  host.set_kernel(ToValidUtf8(absl::StrCat(system.sysname, " ", system.release, " ", system.machine)));
+  host.set_kernel(
+      ToValidUtf8(absl::StrCat(system.sysname, " ", system.release, " ", system.machine)));
   const std::string memory = ReadFile("/proc/meminfo", 1 << 20).value_or("");
   host.set_memory_total(ProcField(memory, "MemTotal").value_or(0) << 10);
   host.set_memory_available(ProcField(memory, "MemAvailable").value_or(0) << 10);

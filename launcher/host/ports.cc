@@ -55,12 +55,14 @@ absl::StatusOr<PortReservation> TryToReserve(int wanted) {
 absl::StatusOr<PortReservation> ReservePort(int port) {
   absl::StatusOr<PortReservation> reservation = TryToReserve(port);
   constexpr int kMaxTries = 100;
-  for (int i = 1; port == 0 && !reservation.ok() && i < kMaxTries; ++i) reservation = TryToReserve(0);
+  for (int i = 1; port == 0 && !reservation.ok() && i < kMaxTries; ++i)
+    reservation = TryToReserve(0);
   if (reservation.ok()) return reservation;
   const std::string_view cause = reservation.status().message();
   if (port == 0) return absl::UnavailableError(absl::StrCat("found no free port: ", cause));
-  return absl::UnavailableError(absl::StrCat("cannot use port ", port, ": ", cause,
-                                             "; give another --master-port, or none to get a free one"));
+  return absl::UnavailableError(
+      absl::StrCat("cannot use port ", port, ": ", cause,
+                   "; give another --master-port, or none to get a free one"));
 }
 
 }  // namespace rankwatch

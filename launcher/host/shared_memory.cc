@@ -34,8 +34,9 @@ std::set<std::string> ListTemporarySegments() {
   if (!folder) return names;
   while (const dirent* entry = readdir(folder.get())) {
     const std::string name = entry->d_name;
-    if (MakerOf(name) > 0 ||
-        std::ranges::any_of(kOtherPrefixes, [&](auto prefix) { return name.starts_with(prefix); })) {
+    if (MakerOf(name) > 0 || std::ranges::any_of(kOtherPrefixes, [&](auto prefix) {
+          return name.starts_with(prefix);
+        })) {
       names.insert(name);
     }
   }

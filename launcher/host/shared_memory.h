@@ -20,7 +20,7 @@
 namespace rankwatch {
 
 struct SharedMemoryUse {
-  std::set<pid_t> processes;          // Some libraries put their pid in the name.
+  std::set<pid_t> processes;           // Some libraries put their pid in the name.
   std::set<std::string> mapped_files;  // Names within /dev/shm.
 };
 

@@ -66,7 +66,8 @@ void BackgroundWriter::Submit(size_t bytes, std::function<void()> task) {
 BackgroundWriter::Load BackgroundWriter::load() const {
   const std::lock_guard lock(queue_->mutex);
   if (queue_->bytes < options_.capacity_bytes) return Load::kLight;
-  return Clock::now() - queue_->last_progress < options_.stall_timeout ? Load::kFull : Load::kStalled;
+  return Clock::now() - queue_->last_progress < options_.stall_timeout ? Load::kFull
+                                                                       : Load::kStalled;
 }
 
 bool BackgroundWriter::Drain() {

@@ -25,7 +25,9 @@ bool AreSameFile(int a, int b) {
 }  // namespace
 
 bool WantsColour(int fd) {
-  const auto variable = [](const char* name) { return absl::NullSafeStringView(std::getenv(name)); };
+  const auto variable = [](const char* name) {
+    return absl::NullSafeStringView(std::getenv(name));
+  };
   return isatty(fd) == 1 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
 }
 

@@ -23,7 +23,9 @@ class ConsoleChannel {
   // `warn` is called at most once, when the ranks' output starts to be dropped.
   ConsoleChannel(EventLoop& loop, int fd, bool show_prompts, std::function<void(std::string)> warn);
 
-  LineMerger::SourceId AddSource(std::string prefix) { return merger_.AddSource(std::move(prefix)); }
+  LineMerger::SourceId AddSource(std::string prefix) {
+    return merger_.AddSource(std::move(prefix));
+  }
   void Write(LineMerger::SourceId source, std::string_view bytes);
   void Close(LineMerger::SourceId source);
   // Whether to stop reading from the source for now.
@@ -56,7 +58,9 @@ class Console {
  public:
   Console(EventLoop& loop, int local_ranks);
 
-  ConsoleChannel& channel(Stream stream) { return stream == Stream::kStdout && out_ ? *out_ : err_; }
+  ConsoleChannel& channel(Stream stream) {
+    return stream == Stream::kStdout && out_ ? *out_ : err_;
+  }
 
   // Writes "rankwatch: MESSAGE" to standard error, with control characters spelled out.
   void Say(std::string_view message);

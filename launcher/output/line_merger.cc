@@ -74,7 +74,8 @@ void LineMerger::Advance(SourceId id, TimePoint now) {
 }
 
 bool LineMerger::IsBar(SourceId id) const {
-  return sources_.at(id).held.find('\r') != std::string::npos || (last_source_ == id && last_is_bar_);
+  return sources_.at(id).held.find('\r') != std::string::npos ||
+         (last_source_ == id && last_is_bar_);
 }
 
 void LineMerger::Emit(SourceId id, size_t size) {
@@ -86,8 +87,8 @@ void LineMerger::Emit(SourceId id, size_t size) {
   std::string output;
   if (!bytes.empty() && last_source_ != id && last_byte_ != '\n') {
     // Bars draw over each other, as they would without us; they would scroll the screen otherwise.
-    const bool redraws = last_is_bar_ && (bytes.starts_with('\r') ||
-                                          (last_byte_ == '\r' && bytes.ends_with('\r')));
+    const bool redraws =
+        last_is_bar_ && (bytes.starts_with('\r') || (last_byte_ == '\r' && bytes.ends_with('\r')));
     if (!redraws) {
       output = last_byte_ = '\n';
       last_is_bar_ = false;

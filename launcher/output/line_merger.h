@@ -59,7 +59,8 @@ class LineMerger {
   void AdvanceWaiting(TimePoint now);
   bool IsBar(SourceId id) const;
   void Emit(SourceId id, size_t size);
-  void AppendWithPrefix(std::string_view bytes, const std::string& prefix, std::string& output) const;
+  void AppendWithPrefix(std::string_view bytes, const std::string& prefix,
+                        std::string& output) const;
 
   const bool show_prompts_;
   const std::function<void(std::string)> emit_;

@@ -11,7 +11,8 @@ void LineSplitter::Write(std::string_view bytes, const std::function<void(std::s
   while (true) {
     const size_t newline = bytes.find('\n');
     std::string_view text = bytes.substr(0, newline);
-    for (size_t at = 0; (at = text.find('\r')) != std::string_view::npos; text.remove_prefix(at + 1)) {
+    for (size_t at = 0; (at = text.find('\r')) != std::string_view::npos;
+         text.remove_prefix(at + 1)) {
       Append(text.substr(0, at));
       redraw_pending_ = true;
     }
@@ -40,7 +41,8 @@ std::string LineSplitter::Unfinished() const {
   if (lost_bytes_ == 0) return line_;
   // A cut through a word could leave the start of a secret, which nothing would then recognize.
   const size_t space = line_.find_last_of(" \t,");
-  const size_t kept = space != std::string::npos && space >= line_.size() / 2 ? space : line_.size();
+  const size_t kept =
+      space != std::string::npos && space >= line_.size() / 2 ? space : line_.size();
   return absl::StrCat(line_.substr(0, kept), "… [", FormatBytes(lost_bytes_ + line_.size() - kept),
                       " more in the log]");
 }

@@ -42,7 +42,8 @@ void RankStream::Finish() {
 
 std::vector<std::string> RankStream::LastLines() const {
   std::vector<std::string> lines(tail_.begin(), tail_.end());
-  if (std::string last = tail_splitter_.Unfinished(); !last.empty()) lines.push_back(std::move(last));
+  if (std::string last = tail_splitter_.Unfinished(); !last.empty())
+    lines.push_back(std::move(last));
   return lines;
 }
 
@@ -73,7 +74,8 @@ size_t RankStream::ReadOnce() {
   run_log_.Append(to_.log, bytes);
   if (to_.console != nullptr) to_.console->Write(source_, bytes);
   Remember(bytes);
-  if (!to_.filters.empty()) filter_splitter_.Write(bytes, [this](const auto& line) { Filter(line); });
+  if (!to_.filters.empty())
+    filter_splitter_.Write(bytes, [this](const auto& line) { Filter(line); });
   return size;
 }
 
@@ -85,7 +87,8 @@ void RankStream::Remember(std::string_view bytes) {
 }
 
 void RankStream::Filter(const std::string& line) {
-  if (std::ranges::any_of(to_.filters, [&](const auto& text) { return absl::StrContains(line, text); })) {
+  if (std::ranges::any_of(to_.filters,
+                          [&](const auto& text) { return absl::StrContains(line, text); })) {
     run_log_.Append(to_.filtered_log, absl::StrCat(to_.prefix, line, "\n"));
   }
 }

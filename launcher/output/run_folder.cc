@@ -33,7 +33,8 @@ std::string FolderName(const std::string& run_id) {
   constexpr size_t kLongest = 100;
   std::string name = run_id.substr(0, kLongest);
   std::ranges::replace_if(
-      name, [](char c) { return !absl::ascii_isalnum(c) && c != '-' && c != '_' && c != '.'; }, '_');
+      name, [](char c) { return !absl::ascii_isalnum(c) && c != '-' && c != '_' && c != '.'; },
+      '_');
   return absl::StrCat(name, "_", RandomHex(8));
 }
 
@@ -49,7 +50,8 @@ void PointLatestAt(const fs::path& run) {
 std::vector<fs::path> Subfolders(const fs::path& folder, std::string_view prefix) {
   std::vector<fs::path> found;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
     std::error_code ignored;
     if (entry->path().filename().string().starts_with(prefix) && entry->is_directory(ignored)) {
       found.push_back(entry->path());
@@ -81,7 +83,8 @@ std::optional<fs::path> ReportOfRun(const fs::path& run) {
   std::vector<fs::path> attempts = Subfolders(run, kAttemptPrefix);
   std::ranges::sort(attempts, std::greater(), [](const fs::path& attempt) {
     int number = -1;
-    std::ignore = absl::SimpleAtoi(absl::StripPrefix(attempt.filename().string(), kAttemptPrefix), &number);
+    std::ignore =
+        absl::SimpleAtoi(absl::StripPrefix(attempt.filename().string(), kAttemptPrefix), &number);
     return number;
   });
   for (const fs::path& attempt : attempts) {
@@ -109,7 +112,8 @@ absl::StatusOr<fs::path> CreateRunFolder(const fs::path& log_dir, const std::str
   fs::create_directories(log_dir, error);
   const fs::path run = log_dir / FolderName(run_id);
   if (error || mkdir(run.c_str(), 0700) != 0) {
-    return absl::ErrnoToStatus(error ? error.value() : errno, "cannot write to " + log_dir.string());
+    return absl::ErrnoToStatus(error ? error.value() : errno,
+                               "cannot write to " + log_dir.string());
   }
   PointLatestAt(run);
   return run;
@@ -121,7 +125,8 @@ absl::StatusOr<fs::path> CreateFallbackRunFolder(const std::string& run_id) {
   fs::path log_dir = temporary / absl::StrCat(kDefaultLogDir, "-", geteuid());
   mkdir(log_dir.c_str(), 0700);
   struct stat folder = {};
-  if (lstat(log_dir.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) || folder.st_uid != geteuid()) {
+  if (lstat(log_dir.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) ||
+      folder.st_uid != geteuid()) {
     log_dir += "-" + RandomHex(8);  // Someone else has taken the name.
   }
   return CreateRunFolder(log_dir, run_id);

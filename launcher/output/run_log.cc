@@ -33,8 +33,8 @@ absl::Status AppendEvent(LogFile& file, absl::Time time, const std::string& name
   if (details.exit_status) event.set_exit_status(*details.exit_status);
   event.set_detail(ToValidUtf8(details.detail));
   std::string line;
-  RW_RETURN_IF_ERROR(
-      google::protobuf::json::MessageToJsonString(event, &line, {.preserve_proto_field_names = true}));
+  RW_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
+      event, &line, {.preserve_proto_field_names = true}));
   return file.Append(line + "\n");
 }
 
@@ -54,15 +54,16 @@ RunLog::RunLog(EventLoop& loop, Console& console, const JobSpec& spec)
 
 void RunLog::Open(std::function<void()> done) {
   if (spec_.log_dir.empty()) return loop_.Post(std::move(done));
-  TryWithFallback(
-      [dir = spec_.log_dir, id = spec_.run_id] { return CreateRunFolder(dir, id); },
-      [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
-      [this, done = std::move(done)](const fs::path& folder) {
-        folder_ = folder;
-        if (!folder.empty()) events_ = std::make_shared<LogFile>(folder / "events.jsonl", UINT64_MAX);
-        Record("run_started", {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
-        done();
-      });
+  TryWithFallback([dir = spec_.log_dir, id = spec_.run_id] { return CreateRunFolder(dir, id); },
+                  [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
+                  [this, done = std::move(done)](const fs::path& folder) {
+                    folder_ = folder;
+                    if (!folder.empty())
+                      events_ = std::make_shared<LogFile>(folder / "events.jsonl", UINT64_MAX);
+                    Record("run_started",
+                           {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
+                    done();
+                  });
 }
 
 RunLog::File RunLog::Create(const fs::path& relative_path) {
@@ -73,7 +74,8 @@ RunLog::File RunLog::Create(const fs::path& relative_path) {
 }
 
 void RunLog::Append(const File& file, std::string_view bytes) {
-  if (file) Submit(bytes.size(), [file, bytes = std::string(bytes)] { return file->Append(bytes); });
+  if (file)
+    Submit(bytes.size(), [file, bytes = std::string(bytes)] { return file->Append(bytes); });
 }
 
 void RunLog::Close(File file) {
@@ -82,25 +84,25 @@ void RunLog::Close(File file) {
 
 void RunLog::Record(std::string_view event, const EventDetails& details) {
   if (!events_) return;
-  Submit(details.detail.size(), [file = events_, time = absl::Now(), name = std::string(event), details] {
-    return AppendEvent(*file, time, name, details);
-  });
+  Submit(details.detail.size(), [file = events_, time = absl::Now(), name = std::string(event),
+                                 details] { return AppendEvent(*file, time, name, details); });
 }
 
 void RunLog::Store(const proto::Report& report, std::function<void(fs::path)> done) {
   if (folder_.empty()) return done({});
   const auto shared = std::make_shared<const proto::Report>(report);
-  TryWithFallback([shared, folder = folder_] { return StoreReport(folder, *shared); },
-                  [shared]() -> absl::StatusOr<fs::path> {
-                    RW_ASSIGN_OR_RETURN(const fs::path folder,
-                                        CreateFallbackRunFolder(shared->job().run_id()));
-                    return StoreReport(folder, *shared);
-                  },
-                  kStoreTimeout + report.job().world_size() * kStoreTimeoutPerRank, std::move(done));
+  TryWithFallback(
+      [shared, folder = folder_] { return StoreReport(folder, *shared); },
+      [shared]() -> absl::StatusOr<fs::path> {
+        RW_ASSIGN_OR_RETURN(const fs::path folder, CreateFallbackRunFolder(shared->job().run_id()));
+        return StoreReport(folder, *shared);
+      },
+      kStoreTimeout + report.job().world_size() * kStoreTimeoutPerRank, std::move(done));
 }
 
 void RunLog::Drain() {
-  if (!writer_.Drain()) WarnOnce(folder_.string() + " is not answering, so the logs are incomplete");
+  if (!writer_.Drain())
+    WarnOnce(folder_.string() + " is not answering, so the logs are incomplete");
   WarnOfFailedWrite();
 }
 
@@ -111,9 +113,9 @@ void RunLog::TryWithFallback(PathTask first, PathTask second, Duration timeout,
            done = std::move(done)](const absl::StatusOr<fs::path>& path) {
             if (path.ok()) return done(*path);
             Offload(second, timeout, [this, done, cause = path.status()](const auto& fallback) {
-              WarnOnce(absl::StrCat(cause.message(), "; ",
-                                    fallback.ok() ? "using " + fallback->string() + " instead"
-                                                  : "going on without"));
+              WarnOnce(absl::StrCat(
+                  cause.message(), "; ",
+                  fallback.ok() ? "using " + fallback->string() + " instead" : "going on without"));
               done(fallback.value_or(fs::path()));
             });
           });

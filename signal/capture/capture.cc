@@ -87,7 +87,8 @@ proto::CapturedProcess CaptureProcess(const proto::CaptureTarget& target, const 
   if (living != 0) {
     maps = ReadProcFile(living, "maps");
     process.set_name(ToValidUtf8(ReadProcessStat(target.pid()).value_or(ProcessStat()).name));
-    process.set_resident_memory(ProcField(ReadProcFile(living, "status"), "VmRSS").value_or(0) << 10);
+    process.set_resident_memory(ProcField(ReadProcFile(living, "status"), "VmRSS").value_or(0)
+                                << 10);
   }
   const MemoryMap map(maps.empty() ? fault.maps() : maps);
   ListLibraries(map, captured);
@@ -98,7 +99,8 @@ proto::CapturedProcess CaptureProcess(const proto::CaptureTarget& target, const 
   if (target.has_fault()) {
     *process.mutable_fault() = DescribeFault(fault, map);
     // It now sits in a signal handler, so its stack starts from the registers of the fault.
-    recorder.Record(RegistersOf(fault), AddThread(fault.tid(), {.name = fault.thread_name()}, process));
+    recorder.Record(RegistersOf(fault),
+                    AddThread(fault.tid(), {.name = fault.thread_name()}, process));
   }
   const auto add = [&](pid_t tid, const FrozenThread& frozen) {
     if (target.has_fault() && tid == fault.tid()) return;

@@ -62,7 +62,9 @@ std::string FunctionName(Dwarf_Die function, int depth = 0) {
     const int tag = dwarf_tag(&scopes[i]);
     if (tag == DW_TAG_subprogram) {
       const std::string outer = FunctionName(scopes[i], depth + 1);
-      return absl::StrCat(outer, absl::StrContains(outer, '(') || outer.ends_with("<lambda>") ? "" : "()", "::", name);
+      return absl::StrCat(outer,
+                          absl::StrContains(outer, '(') || outer.ends_with("<lambda>") ? "" : "()",
+                          "::", name);
     }
     const bool is_class = tag == DW_TAG_class_type || tag == DW_TAG_structure_type;
     if (!is_class && tag != DW_TAG_namespace) continue;
@@ -95,7 +97,8 @@ std::optional<Dwarf_Die> FindFunction(Dwarf_Die unit, Dwarf_Addr address) {
 }
 
 // Appends the inlined calls at `address` below `parent`, outermost first.
-bool FindInlinedCalls(Dwarf_Die parent, Dwarf_Addr address, int depth, std::vector<Dwarf_Die>& calls) {
+bool FindInlinedCalls(Dwarf_Die parent, Dwarf_Addr address, int depth,
+                      std::vector<Dwarf_Die>& calls) {
   Dwarf_Die child;
   if (depth == kMaxNesting || dwarf_child(&parent, &child) != 0) return false;
   do {

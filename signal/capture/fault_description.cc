@@ -77,7 +77,8 @@ std::string DescribeBusError(uint64_t address, Access access, const Mapping& map
   struct stat file = {};
   if (mapping.deleted) {
     text += " (deleted)";
-  } else if (stat(mapping.path.c_str(), &file) == 0 && offset >= static_cast<uint64_t>(file.st_size)) {
+  } else if (stat(mapping.path.c_str(), &file) == 0 &&
+             offset >= static_cast<uint64_t>(file.st_size)) {
     absl::StrAppend(&text, ", which is only ", file.st_size, " bytes long");
   }
   // memfd and System V segments have names that only look like paths.
@@ -149,7 +150,8 @@ proto::Fault DescribeFault(const proto::FaultSnapshot& snapshot, const MemoryMap
   if (signal == SIGSEGV && code != SI_KERNEL) {
     fault.set_stack_overflow(access != Access::kExecute &&
                              IsStackOverflow(address, registers[REG_RSP], map));
-    description = fault.stack_overflow() ? "stack overflow" : DescribeBadAccess(address, access, map);
+    description =
+        fault.stack_overflow() ? "stack overflow" : DescribeBadAccess(address, access, map);
   } else if (signal == SIGBUS && code == BUS_ADRERR && mapping != nullptr && mapping->IsFile()) {
     fault.set_mapped_file(ToValidUtf8(mapping->path));
     description = DescribeBusError(address, access, *mapping);

@@ -59,7 +59,9 @@ const LoadedModule* LoadedModules::Find(uint64_t address) {
   // The ELF header is in the nearest mapping of the file's start. Where segments share the first
   // page of the file, several in a row map it, and the lowest is the one.
   const Mapping* lowest = map_.mappings().data();
-  const auto maps_start = [&](const Mapping* m) { return m->path == code->path && m->file_offset == 0; };
+  const auto maps_start = [&](const Mapping* m) {
+    return m->path == code->path && m->file_offset == 0;
+  };
   const Mapping* first = code;
   while (first != lowest && !maps_start(first)) --first;
   if (!maps_start(first)) return nullptr;

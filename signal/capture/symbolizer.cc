@@ -64,7 +64,8 @@ void AddNames(Dwfl_Module* module, proto::ModuleSymbols& symbols) {
   for (int i = 1; i < count; ++i) {
     GElf_Sym symbol;
     GElf_Addr start = 0;
-    const char* name = dwfl_module_getsym_info(module, i, &symbol, &start, nullptr, nullptr, nullptr);
+    const char* name =
+        dwfl_module_getsym_info(module, i, &symbol, &start, nullptr, nullptr, nullptr);
     if (name == nullptr || GELF_ST_TYPE(symbol.st_info) != STT_FUNC) continue;
     for (auto offset = std::ranges::lower_bound(offsets, start);
          offset != offsets.end() && *offset - start < symbol.st_size; ++offset) {

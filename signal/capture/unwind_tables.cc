@@ -29,8 +29,8 @@ struct Target {
   bool table_missing = false;
 };
 
-int FindProcedure(unw_addr_space_t space, unw_word_t pc, unw_proc_info_t* info, int need_unwind_info,
-                  void* argument) {
+int FindProcedure(unw_addr_space_t space, unw_word_t pc, unw_proc_info_t* info,
+                  int need_unwind_info, void* argument) {
   Target& target = *static_cast<Target*>(argument);
   const LoadedModule* module = target.modules.Find(pc);
   const auto header = module != nullptr && module->eh_frame_hdr != 0
@@ -38,11 +38,13 @@ int FindProcedure(unw_addr_space_t space, unw_word_t pc, unw_proc_info_t* info, 
                           : std::nullopt;
   int result = -UNW_ENOINFO;
   if (header && header->version_and_encodings == kUsualEncodings) {
-    unw_dyn_info_t table = {.start_ip = pc, .end_ip = pc + 1, .format = UNW_INFO_FORMAT_REMOTE_TABLE};
+    unw_dyn_info_t table = {
+        .start_ip = pc, .end_ip = pc + 1, .format = UNW_INFO_FORMAT_REMOTE_TABLE};
     table.u.rti = {.segbase = module->eh_frame_hdr,
                    .table_len = header->entry_count * kTableEntryBytes / sizeof(unw_word_t),
                    .table_data = module->eh_frame_hdr + sizeof(TableHeader)};
-    result = _Ux86_64_dwarf_search_unwind_table(space, pc, &table, info, need_unwind_info, argument);
+    result =
+        _Ux86_64_dwarf_search_unwind_table(space, pc, &table, info, need_unwind_info, argument);
   }
   if (result < 0) target.table_missing = true;
   return result;

@@ -52,7 +52,8 @@ class Unwinder {
   UnwindTables::Step StepWithoutGuessing(Position& position);
   std::optional<Position> FollowFramePointer(const Position& from);
   std::optional<Position> Scan(const Position& from);
-  std::optional<Position> CallerAt(uint64_t slot, const Position& from, proto::Frame::Source source);
+  std::optional<Position> CallerAt(uint64_t slot, const Position& from,
+                                   proto::Frame::Source source);
   bool LeadsToOutermostFrame(Position position);
   bool FollowsCallInstruction(uint64_t address);
   bool IsSignalReturn(uint64_t pc);

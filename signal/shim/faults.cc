@@ -71,8 +71,8 @@ void BeforeProgramHandlesFault(const siginfo_t& info, const ucontext_t& context)
     handled.pid = getpid();
     handled.at_ms = now;
     handling_thread = header.tid;
-    snapshot = handled.snapshots < kFreeSnapshots ||
-               now - handled.last_snapshot_ms >= kSnapshotIntervalMs;
+    snapshot =
+        handled.snapshots < kFreeSnapshots || now - handled.last_snapshot_ms >= kSnapshotIntervalMs;
   }
   if (snapshot) {
     if (handled.snapshots < kFreeSnapshots) ++handled.snapshots;

@@ -32,7 +32,9 @@ constexpr bool IsFaultSignal(int signal) { return IsAmong(kFaultSignals, signal)
 constexpr bool IsRequestSignal(int signal) { return IsAmong(kRequestSignals, signal); }
 
 // Whether a signal with this si_code came from a process, so that si_pid means something.
-constexpr bool HasSender(int code) { return code == SI_USER || code == SI_TKILL || code == SI_QUEUE; }
+constexpr bool HasSender(int code) {
+  return code == SI_USER || code == SI_TKILL || code == SI_QUEUE;
+}
 
 inline constexpr uint32_t kVersion = 1;
 inline constexpr size_t kMaxPayloadBytes = 4096;

@@ -30,7 +30,9 @@ def test_members_agree_and_every_use_gets_a_new_id(space):
 
 
 def test_groups_exchange_apart(space):
-    choose = f'[ $((RANK % 2)) = 0 ] && group=even:2,0 || group=odd:1,3; exec {FETCH} {PATIENT} $group'
+    choose = (
+        f"[ $((RANK % 2)) = 0 ] && group=even:2,0 || group=odd:1,3; exec {FETCH} {PATIENT} $group"
+    )
     got = results(space.run("-n", 4, "sh", "-c", choose).finish(0))
     assert got[0, 0, "even"] == got[0, 2, "even"] != got[0, 1, "odd"] == got[0, 3, "odd"]
 
@@ -67,13 +69,17 @@ def test_a_request_from_an_earlier_attempt_is_refused(space):
         [ $TORCHELASTIC_RESTART_COUNT = 1 ] || {{ {FETCH} {PATIENT} world; exit 1; }}
         TORCHELASTIC_RESTART_COUNT=0 exec {FETCH} {PATIENT} world
     """
-    first, stale = results(space.run("--max-restarts", 1, "sh", "-c", script).finish(0))[0, 0, "world"]
+    first, stale = results(space.run("--max-restarts", 1, "sh", "-c", script).finish(0))[
+        0, 0, "world"
+    ]
     assert "error" not in first
     assert "rank 0 is from attempt 0, and this is attempt 1" in stale
 
 
 def test_outside_the_launcher_says_how_to_start_it(space):
-    assert "start this program with `rankwatch run`" in space.command(FETCH, 1, "a").finish(1).stderr
+    assert (
+        "start this program with `rankwatch run`" in space.command(FETCH, 1, "a").finish(1).stderr
+    )
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="becoming another user needs root")

@@ -25,7 +25,8 @@ int main(int argc, char** argv) {
     }
     const absl::StatusOr<std::string> id = link->ExchangeId(request.first, MakeId, options);
     std::cout << link->attempt() << ' ' << link->rank() << ' ' << request.first << ' '
-              << (id.ok() ? absl::BytesToHexString(*id) : "error: " + id.status().ToString()) << '\n'
+              << (id.ok() ? absl::BytesToHexString(*id) : "error: " + id.status().ToString())
+              << '\n'
               << std::flush;
   }
 }

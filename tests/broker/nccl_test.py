@@ -25,7 +25,10 @@ def test_all_ranks_get_nccls_id_and_a_restart_gets_a_new_one(space):
     unique_id = bytes.fromhex(ids[0][0])
     assert len(unique_id) == 128
     # After 8 random bytes comes the address at which the first rank listens.
-    assert struct.unpack_from("H2x4s", unique_id, 8) == (socket.AF_INET, socket.inet_aton("127.0.0.1"))
+    assert struct.unpack_from("H2x4s", unique_id, 8) == (
+        socket.AF_INET,
+        socket.inet_aton("127.0.0.1"),
+    )
 
 
 def test_the_report_has_the_versions_that_the_libraries_headers_give(space):
@@ -42,7 +45,9 @@ def test_the_report_has_the_versions_that_the_libraries_headers_give(space):
         "CUDA runtime": [cuda // 1000, cuda % 1000 // 10],
     }
     if (folder / "libcudnn.so").exists():
-        expected["cuDNN"] = version("cudnn_version.h", "CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")
+        expected["cuDNN"] = version(
+            "cudnn_version.h", "CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL"
+        )
     script = space.script(f"""
         import ctypes
         for name in ("nccl", "cudart", "cudnn"):
@@ -50,4 +55,7 @@ def test_the_report_has_the_versions_that_the_libraries_headers_give(space):
         ctypes.string_at(0)
     """)
     versions = space.run(script).finish(139).report()["nodes"][0]["host"]["versions"]
-    assert versions.items() >= {name: ".".join(map(str, parts)) for name, parts in expected.items()}.items()
+    assert (
+        versions.items()
+        >= {name: ".".join(map(str, parts)) for name, parts in expected.items()}.items()
+    )

@@ -53,7 +53,9 @@ FAULT(Inlined) { InlinedLookUp(); /* inlined call */ }
 class SparseAdaGrad {
  public:
   [[gnu::noinline]] static void Update() {
-    ForEachRow([](int row) { sink = null_pointer[row]; /* lambda read */ });
+    ForEachRow([](int row) {
+      sink = null_pointer[row]; /* lambda read */
+    });
   }
 
  private:
@@ -178,8 +180,10 @@ FAULT(InReplacedLibrary) {
 
 // push %rbp; mov %rsp, %rbp; call *%rdi; pop %rbp; ret
 FAULT(ThroughGeneratedCode) {
-  constexpr unsigned char kCode[] = {0x55, 0x48, 0x89, 0xE5, 0x90, 0x90, 0x90, 0xFF, 0xD7, 0x5D, 0xC3};
-  void* page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  constexpr unsigned char kCode[] = {0x55, 0x48, 0x89, 0xE5, 0x90, 0x90,
+                                     0x90, 0xFF, 0xD7, 0x5D, 0xC3};
+  void* page =
+      mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   std::memcpy(page, kCode, sizeof(kCode));
   reinterpret_cast<void (*)(void (*)())>(page)(ReadNull);
 }

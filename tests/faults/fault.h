@@ -22,7 +22,7 @@ inline volatile int sink = 0;
 }  // namespace faults
 
 // Defines a fault. The program is built without tail calls, so its function stays on the stack.
-#define FAULT(name)                                                           \
+#define FAULT(name)                                                          \
   [[gnu::noinline]] void name([[maybe_unused]] const std::string& argument); \
   const bool k##name##Registered = ::faults::Register(#name, name);          \
   void name([[maybe_unused]] const std::string& argument)

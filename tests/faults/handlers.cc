@@ -38,7 +38,8 @@ void ResetAndKill(int signal) {
 void InstallEarly(int argc, char** argv, char**) {
   if (argc > 1 && std::strcmp(argv[1], "HandlerBeforeOurs") == 0) Handle(SIGSEGV, ResetAndKill);
 }
-[[gnu::used, gnu::section(".preinit_array")]] void (*const kInstallEarly)(int, char**, char**) = InstallEarly;
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kInstallEarly)(int, char**,
+                                                                          char**) = InstallEarly;
 
 }  // namespace
 
@@ -105,7 +106,10 @@ FAULT(RecoverByJumping) {
 FAULT(ShowDispositions) {
   static constexpr void (*kHandler)(int) = [](int) {};
   const auto name = [](void (*handler)(int)) {
-    return handler == SIG_DFL ? "default" : handler == SIG_IGN ? "ignore" : handler == kHandler ? "own" : "foreign";
+    return handler == SIG_DFL    ? "default"
+           : handler == SIG_IGN  ? "ignore"
+           : handler == kHandler ? "own"
+                                 : "foreign";
   };
   for (const int signal : {SIGSEGV, SIGABRT, SIGTERM, SIGUSR1}) {
     const auto show = [&] {

@@ -23,7 +23,8 @@ int Variable(const char* name, int fallback) {
 }
 
 std::string ReadyFile(int rank) {
-  return "ready." + std::to_string(Variable("TORCHELASTIC_RESTART_COUNT", 0)) + "." + std::to_string(rank);
+  return "ready." + std::to_string(Variable("TORCHELASTIC_RESTART_COUNT", 0)) + "." +
+         std::to_string(rank);
 }
 
 [[gnu::noinline]] void WaitForTheCulprit(int rank) {

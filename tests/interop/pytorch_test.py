@@ -19,7 +19,9 @@ def segments():
 
 
 def test_a_segfault_is_reported_and_the_restarted_job_trains(space):
-    job = space.run("-n", 4, "--max-restarts", 1, SEGFAULT, 2, 20, TRAIN, "--workers", 1, env=ACTIVE)
+    job = space.run(
+        "-n", 4, "--max-restarts", 1, SEGFAULT, 2, 20, TRAIN, "--workers", 1, env=ACTIVE
+    )
     job.finish(0)
     assert job.verdict() == ("CRASH", [2])
     assert "rankwatch: rank 2 crashed: SIGSEGV, read of null pointer" in job.stderr
@@ -47,7 +49,9 @@ def test_ranks_get_the_variables_and_the_logs_that_torchrun_gives(space):
     script = space.script("import json; print(json.dumps(dict(os.environ)))")
     flags = ["--nproc_per_node=2", "--rdzv-id=x", "--role=r", "--max-restarts=2", "--redirects=3"]
     flags += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    space.command(INTEROP / "bin/torchrun", *flags, "--log-dir=theirs", script, env=ACTIVE).finish(0)
+    space.command(INTEROP / "bin/torchrun", *flags, "--log-dir=theirs", script, env=ACTIVE).finish(
+        0
+    )
     space.run(*flags, "--log-dir=ours", script, env=ACTIVE).finish(0)
 
     theirs, ours = (
@@ -61,7 +65,9 @@ def test_ranks_get_the_variables_and_the_logs_that_torchrun_gives(space):
 
 
 def test_has_every_flag_that_torchrun_has(space):
-    listing = "from torch.distributed.run import get_args_parser as p; print(*p()._option_string_actions)"
+    listing = (
+        "from torch.distributed.run import get_args_parser as p; print(*p()._option_string_actions)"
+    )
     theirs = space.command(INTEROP / "bin/python", "-c", listing).finish(0).stdout.split()
     ours = space.run("--help").finish(0).stdout.replace(",", " ").split()
     assert len(theirs) > 40

@@ -1,0 +1,44 @@
+#include "progress/board.h"
+
+#include <csignal>
+#include <cstdlib>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "progress/record.h"
+#include "progress/step.h"
+
+namespace rankwatch {
+namespace {
+
+TEST(ProgressBoardTest, KeepsTheStepOfARankThatWasKilled) {
+  const ProgressBoard board = *ProgressBoard::Create(3);
+  const std::string locator = board.Locator(2);
+  EXPECT_EXIT(
+      {
+        setenv(RANKWATCH_PROGRESS_VARIABLE, locator.c_str(), 1);
+        ReportStep(41);
+        ReportStep(42);
+        raise(SIGKILL);
+      },
+      testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(board.LastStep(2), 42);
+  EXPECT_EQ(board.LastStep(1), std::nullopt);
+}
+
+TEST(ProgressBoardTest, ReportingIsHarmlessWithABadLocator) {
+  const ProgressBoard board = *ProgressBoard::Create(1);
+  for (const std::string& locator :
+       {std::string("junk"), std::string("0:/dev/null"), "4096" + board.Locator(0)}) {
+    EXPECT_EXIT(
+        {
+          setenv(RANKWATCH_PROGRESS_VARIABLE, locator.c_str(), 1);
+          ReportStep(1);
+          _exit(0);
+        },
+        testing::ExitedWithCode(0), "");
+  }
+}
+
+}  // namespace
+}  // namespace rankwatch

@@ -1,0 +1,29 @@
+#include "report/symbols.h"
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "proto/testing.h"
+
+namespace rankwatch {
+namespace {
+
+TEST(SymbolsTest, AsksOncePerAddressAndForTheFaultingThreadFirst) {
+  auto node = ParseText<proto::Node>(R"(
+      ranks { process { modules { path: 'peer' } modules { path: 'shared' }
+                        threads { frames { module: 0 offset: 1 } frames { module: 1 offset: 5 } } } }
+      ranks { process { fault {} modules { path: 'shared' }
+                        threads { frames { module: 0 offset: 5 } frames { pc: 9 } } } })");
+  proto::SymbolizeRequest request = UniqueAddresses(node);
+  ASSERT_EQ(request.modules_size(), 2);
+  EXPECT_EQ(request.modules(0).module().path(), "shared");
+  ASSERT_EQ(request.modules(0).frames_size(), 1);
+
+  request.mutable_modules(0)->mutable_frames(0)->add_symbols()->set_function("f");
+  ApplySymbols(request.modules(), node);
+  EXPECT_EQ(node.ranks(0).process().threads(0).frames(1).symbols(0).function(), "f");
+  EXPECT_EQ(node.ranks(1).process().threads(0).frames(0).symbols(0).function(), "f");
+  EXPECT_TRUE(node.ranks(0).process().threads(0).frames(0).symbols().empty());
+}
+
+}  // namespace
+}  // namespace rankwatch

@@ -1,0 +1,115 @@
+#include "report/verdict.h"
+
+#include <random>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "proto/testing.h"
+
+namespace rankwatch {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Verdict = proto::Verdict;
+
+Verdict DecideOn(const std::string& node) {
+  return Decide(
+      ParseText<proto::Report>("nodes { host { name: 'a' } grace_ms: 30000 " + node + "}"));
+}
+
+TEST(VerdictTest, SuccessIsNoVerdictEvenIfASignalComesAfterwards) {
+  EXPECT_EQ(DecideOn(R"(ranks { pid: 1 ending { exit_code: 0 at_ms: 5 } }
+                        signals { number: 15 at_ms: 9 ends_job: true })")
+                .kind(),
+            Verdict::NONE);
+}
+
+TEST(VerdictTest, TheFirstFailureIsTheCulpritAndLaterOnesAreNamedAsEchoes) {
+  const Verdict verdict = DecideOn(R"(
+      ranks { rank: 0 pid: 10 failed_at_ms: 8 ending { exit_code: 1 } }
+      ranks { rank: 1 pid: 11 failed_at_ms: 5 ending { exit_code: 3 } last_step: 7 }
+      ranks { rank: 2 pid: 12 stopped_at_ms: 9 ending { signal: 6 } })");
+  EXPECT_EQ(verdict.summary(), "rank 1 exited with code 3 at step 7 (a, pid 11)");
+  EXPECT_THAT(verdict.ranks(), ElementsAre(1));
+  EXPECT_EQ(verdict.exit_status(), 3);
+  EXPECT_THAT(verdict.evidence(),
+              ElementsAre("rank 0 failed later, perhaps as a result: exited with code 1"));
+}
+
+TEST(VerdictTest, RanksShareTheBlameOnlyIfTheyFailedAlike) {
+  EXPECT_THAT(DecideOn(R"(
+      ranks { rank: 0 pid: 10 failed_at_ms: 5 ending { exit_code: 1 } stderr_tail: 'bad flag' }
+      ranks { rank: 1 pid: 11 failed_at_ms: 6 ending { exit_code: 1 } stderr_tail: 'reset by peer' }
+      ranks { rank: 2 pid: 12 failed_at_ms: 7 ending { exit_code: 1 } stderr_tail: 'bad flag' })")
+                  .ranks(),
+              ElementsAre(0, 2));
+}
+
+TEST(VerdictTest, ACrashBeforeTheStopSignalStaysACrash) {
+  const Verdict verdict = DecideOn(R"(
+      ranks { pid: 10 failed_at_ms: 5 ending { signal: 11 } process { pid: 10 fault { signal { number: 11 } } } }
+      signals { number: 2 at_ms: 6 ends_job: true })");
+  EXPECT_EQ(verdict.kind(), Verdict::CRASH);
+  EXPECT_EQ(verdict.exit_status(), 139);
+}
+
+TEST(VerdictTest, AFailureAfterARanksOwnSigtermIsPartOfTheStop) {
+  const Verdict verdict = DecideOn(R"(
+      ranks { rank: 0 pid: 10 ending { exit_code: 0 } outside_signal { number: 15 at_ms: 4 } }
+      ranks { rank: 1 pid: 11 failed_at_ms: 5 ending { exit_code: 1 } }
+      signals { number: 15 at_ms: 60 ends_job: true sender { pid: 7 name: 'slurmstepd' } })");
+  EXPECT_EQ(verdict.summary(), "the job was stopped by SIGTERM from pid 7 (slurmstepd)");
+  EXPECT_EQ(verdict.exit_status(), 143);
+  EXPECT_TRUE(verdict.ranks().empty());
+}
+
+TEST(VerdictTest, AWarningExplainsOnlyADeathByThatSignal) {
+  EXPECT_EQ(DecideOn(R"(ranks { pid: 1 failed_at_ms: 9 ending { exit_code: 1 } }
+                        signals { number: 10 at_ms: 5 })")
+                .kind(),
+            Verdict::EXIT);
+}
+
+TEST(VerdictTest, AChildsCrashIsBlamedOnlyIfItWasRecent) {
+  const auto after = [](int failed_at_ms) {
+    return DecideOn(
+        "ranks { pid: 1 ending { exit_code: 1 } failed_at_ms: " + std::to_string(failed_at_ms) +
+        " crashed_children { pid: 2 fault { signal { number: 11 at_ms: 10 } } } }");
+  };
+  EXPECT_EQ(after(500).kind(), Verdict::CRASH);
+  EXPECT_THAT(after(500).evidence(), Contains(HasSubstr("probably because of that")));
+  EXPECT_EQ(after(3600000).kind(), Verdict::EXIT);
+}
+
+TEST(VerdictTest, NamesARankThatSurvivedSigkill) {
+  EXPECT_THAT(DecideOn(R"(ranks { rank: 0 pid: 1 failed_at_ms: 1 ending { exit_code: 1 } }
+                          ranks { rank: 1 pid: 2 stopped_at_ms: 2 force_killed: true })")
+                  .evidence(),
+              Contains(HasSubstr("rank 1 survived SIGKILL")));
+}
+
+TEST(VerdictTest, NeverBlamesARankThatWeStoppedWhateverItThenDid) {
+  std::mt19937 random(4);
+  for (int round = 0; round < 1000; ++round) {
+    proto::Report report;
+    proto::Node& node = *report.add_nodes();
+    const int culprit = static_cast<int>(random() % 8);
+    for (int number = 0; number < 8; ++number) {
+      proto::Rank& rank = *node.add_ranks();
+      rank.set_rank(number);
+      rank.set_pid(100 + number);
+      const int code = 1 + static_cast<int>(random() % 15);
+      random() % 2 == 0 ? rank.mutable_ending()->set_signal(code)
+                        : rank.mutable_ending()->set_exit_code(code);
+      number == culprit ? rank.set_failed_at_ms(10) : rank.set_stopped_at_ms(20);
+    }
+    const Verdict verdict = Decide(report);
+    ASSERT_THAT(verdict.ranks(), ElementsAre(culprit));
+    ASSERT_NE(verdict.exit_status(), 0);
+  }
+}
+
+}  // namespace
+}  // namespace rankwatch
