@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "re2/re2.h"
 #include "report/evidence.h"
 
 namespace rankwatch {
@@ -13,6 +14,8 @@ namespace {
 
 // How long a rank may take to fail because of something, and still be taken for its echo.
 constexpr int64_t kEchoWindowMs = 30000;
+// How long a rank's peers may take to fail because its child, the real trainer, has crashed.
+constexpr int64_t kWrapperWindowMs = 5000;
 // Enough to tell two aborts apart, whose innermost frames are always the C library's.
 constexpr int kFramesCompared = 12;
 
@@ -82,7 +85,40 @@ bool FailedAlike(const proto::Rank& a, const proto::Rank& b) {
   if (crash_a != nullptr && crash_b != nullptr) return CrashSite(*crash_a) == CrashSite(*crash_b);
   return crash_a == crash_b && KindOf(a) == KindOf(b) &&
          ShellStatus(a.ending()) == ShellStatus(b.ending()) &&
-         (a.ending().has_signal() || LastWords(a) == LastWords(b));
+         (a.ending().has_signal() || (!LastWords(a).empty() && LastWords(a) == LastWords(b)));
+}
+
+Blame FindFirstFailure(const proto::Report& report) {
+  Blame blame;
+  const auto order = [](const proto::Rank& rank) {
+    return std::pair(LostAPeer(rank), rank.failed_at_ms());
+  };
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      if (rank.has_failed_at_ms() &&
+          (blame.first == nullptr || order(rank) < order(*blame.first))) {
+        blame = {.node = &node, .first = &rank};
+      }
+    }
+  }
+  return blame;
+}
+
+// A wrapper script outlives its crashed trainer, and may outlive the peers that fail for want of
+// it.
+void PreferEarlierChildCrash(const proto::Report& report, Blame& blame) {
+  const int64_t failed_ms = blame.first->failed_at_ms();
+  int64_t earliest_ms = failed_ms + 1;
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      for (const proto::Process& child : rank.crashed_children()) {
+        const int64_t at_ms = child.fault().signal().at_ms();
+        if (at_ms >= earliest_ms || failed_ms - at_ms > kWrapperWindowMs) continue;
+        earliest_ms = at_ms;
+        blame = {.kind = proto::Verdict::CRASH, .node = &node, .first = &rank, .crash = &child};
+      }
+    }
+  }
 }
 
 Blame BlameLiveChild(const proto::Report& report) {
@@ -101,6 +137,21 @@ Blame BlameLiveChild(const proto::Report& report) {
 
 }  // namespace
 
+bool LostAPeer(const proto::Rank& rank) {
+  // From Gloo, PyTorch's store, NCCL and our id broker.
+  static const LazyRE2 kPeerLost = {
+      "Connection (reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|remote process exited|"
+      "has exited, so it cannot join"};
+  constexpr int kLastLines = 6;
+  // No lost connection makes a process read a bad address, or has it killed.
+  const int signal = rank.process().has_fault() ? rank.process().fault().signal().number()
+                                                : rank.ending().signal();
+  return (signal == 0 || signal == SIGABRT) &&
+         std::ranges::any_of(
+             rank.stderr_tail() | std::views::reverse | std::views::take(kLastLines),
+             [](const std::string& line) { return RE2::PartialMatch(line, *kPeerLost); });
+}
+
 int ShellStatus(const proto::Ending& ending) {
   return ending.has_signal() ? 128 + ending.signal() : ending.exit_code();
 }
@@ -112,15 +163,7 @@ bool IsCrashSignal(int signal) {
 
 Blame AssignBlame(const proto::Report& report) {
   if (report.job().still_running()) return BlameLiveChild(report);
-  Blame blame;
-  for (const proto::Node& node : report.nodes()) {
-    for (const proto::Rank& rank : node.ranks()) {
-      if (rank.has_failed_at_ms() &&
-          (blame.first == nullptr || rank.failed_at_ms() < blame.first->failed_at_ms())) {
-        blame = {.node = &node, .first = &rank};
-      }
-    }
-  }
+  Blame blame = FindFirstFailure(report);
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Signal& signal : node.signals()) {
       if (!ExplainsTheEnd(signal, node, blame.first)) continue;
@@ -134,8 +177,12 @@ Blame AssignBlame(const proto::Report& report) {
 
   blame.kind = KindOf(*blame.first);
   blame.crash = FindCrash(*blame.first);
+  if (blame.kind == proto::Verdict::EXIT || LostAPeer(*blame.first)) {
+    PreferEarlierChildCrash(report, blame);
+  }
   for (const proto::Rank* rank : AllRanks(report)) {
-    if (rank->has_failed_at_ms() && FailedAlike(*rank, *blame.first)) {
+    if (rank == blame.first || (rank->has_failed_at_ms() && blame.first->has_failed_at_ms() &&
+                                FailedAlike(*rank, *blame.first))) {
       blame.culprits.push_back(rank->rank());
     }
   }

@@ -15,7 +15,7 @@ struct Blame {
   const proto::Node* node = nullptr;
   // For STOPPED: the signal to the launcher.
   const proto::Signal* stop_signal = nullptr;
-  // The rank that failed first. For STOPPED it is no culprit, and may be null.
+  // The rank whose failure came first, echoes aside. For STOPPED it is no culprit, and may be null.
   const proto::Rank* first = nullptr;
   // For CRASH: that rank or a descendant, if it was captured.
   const proto::Process* crash = nullptr;
@@ -24,6 +24,9 @@ struct Blame {
 };
 
 Blame AssignBlame(const proto::Report& report);
+
+// Whether the rank's last words are about losing a peer, which makes its failure an echo.
+bool LostAPeer(const proto::Rank& rank);
 
 // What a shell would make of this ending.
 int ShellStatus(const proto::Ending& ending);

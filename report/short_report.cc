@@ -39,9 +39,10 @@ Lines LastOutput(const proto::Rank& rank) {
 
 // Where the ranks that we stopped were, the largest groups first.
 Lines Bystanders(const proto::Report& report) {
+  const proto::Rank* culprit = FirstCulprit(report);
   std::map<std::string, std::vector<int>> by_position;
   for (const proto::Rank* rank : AllRanks(report)) {
-    if (rank->has_failed_at_ms() || !rank->has_stopped_at_ms()) continue;
+    if (rank->has_failed_at_ms() || !rank->has_stopped_at_ms() || rank == culprit) continue;
     const proto::Process& process = rank->process();
     by_position[process.threads().empty() ? "" : DescribePosition(process, process.threads(0))]
         .push_back(rank->rank());

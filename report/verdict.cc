@@ -102,6 +102,8 @@ void ExplainCrash(const Blame& blame, bool still_running, proto::Verdict& verdic
   if (still_running) {
     verdict.add_evidence(
         absl::StrCat("rank ", rank.rank(), " itself lived on, and so did the job"));
+  } else if (!rank.has_failed_at_ms()) {
+    verdict.add_evidence("another rank failed just after, probably because of that");
   } else if (is_child) {
     verdict.add_evidence(absl::StrCat(
         "rank ", rank.rank(), " then ", DescribeEnding(rank),
@@ -109,7 +111,8 @@ void ExplainCrash(const Blame& blame, bool still_running, proto::Verdict& verdic
   } else if (rank.ending().core_dumped() || ShellStatus(rank.ending()) != fault_status) {
     verdict.add_evidence("the process then " + DescribeEnding(rank));
   }
-  if (verdict.exit_status() == 0 || rank.force_killed()) verdict.set_exit_status(fault_status);
+  if (verdict.exit_status() == 0 || rank.force_killed() || !rank.has_failed_at_ms())
+    verdict.set_exit_status(fault_status);
   AdviseOnFault(*blame.crash, verdict);
 }
 
@@ -167,9 +170,8 @@ void ExplainTheRest(const proto::Report& report, const Blame& blame, proto::Verd
       if (is_culprit && &rank != blame.first) {
         note("failed in the same way");
       } else if (!is_culprit && rank.has_failed_at_ms() && blame.stop_signal == nullptr) {
-        note("failed later, perhaps as a result: " + DescribeEnding(rank));
-      } else if (blame.stop_signal != nullptr && IsCrashSignal(rank.ending().signal())) {
-        note(DescribeEnding(rank) + " while stopping");
+        note((LostAPeer(rank) ? "lost a peer and " : "failed later, perhaps as a result: ") +
+             DescribeEnding(rank));
       }
       if (rank.force_killed() && !rank.has_ending()) {
         note("survived SIGKILL, stuck in the kernel, and may still hold resources");
@@ -212,6 +214,10 @@ proto::Verdict Decide(const proto::Report& report) {
     ExplainCrash(blame, report.job().still_running(), verdict);
   if (blame.kind == proto::Verdict::KILLED) ExplainKill(blame, verdict);
   if (blame.kind == proto::Verdict::EXIT) ExplainExit(blame, verdict);
+  if (blame.kind != proto::Verdict::STOPPED && LostAPeer(*blame.first)) {
+    verdict.add_evidence(
+        "its last words are about losing a peer, so the cause may be another rank");
+  }
   ExplainTheRest(report, blame, verdict);
   return verdict;
 }

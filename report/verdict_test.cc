@@ -47,6 +47,13 @@ TEST(VerdictTest, RanksShareTheBlameOnlyIfTheyFailedAlike) {
               ElementsAre(0, 2));
 }
 
+TEST(VerdictTest, SilentExitsAreNotTakenToBeAlike) {
+  EXPECT_THAT(DecideOn(R"(ranks { rank: 0 pid: 1 failed_at_ms: 5 ending { exit_code: 1 } }
+                          ranks { rank: 1 pid: 2 failed_at_ms: 6 ending { exit_code: 1 } })")
+                  .ranks(),
+              ElementsAre(0));
+}
+
 TEST(VerdictTest, ACrashBeforeTheStopSignalStaysACrash) {
   const Verdict verdict = DecideOn(R"(
       ranks { pid: 10 failed_at_ms: 5 ending { signal: 11 } process { pid: 10 fault { signal { number: 11 } } } }

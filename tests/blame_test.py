@@ -90,6 +90,33 @@ def test_sees_through_a_wrapper(space, wrapper):
     assert "#0 faults::ReadNull()" in job.stderr
 
 
+def test_a_trainers_crash_is_blamed_even_if_a_peer_fails_before_its_wrapper_ends(space):
+    wrapper = f"""
+        if [ $RANK = 1 ]; then RANK=0 WORLD_SIZE=1 {FAULT} NullRead 0; touch crashed; sleep 300; fi
+        until [ -e crashed ]; do sleep 0.01; done
+        exit 1
+    """
+    job = space.run("-n", 2, "sh", "-c", wrapper).finish(139)
+    assert job.verdict() == ("CRASH", [1])
+    assert "another rank failed just after, probably because of that" in job.stderr
+
+
+def test_a_rank_that_is_overtaken_by_the_peer_that_it_cut_off_is_still_blamed(space):
+    script = space.script("""
+        if rank == 0:
+            open("pid.tmp", "w").write(str(os.getpid()))
+            os.rename("pid.tmp", "pid")
+            sys.exit("RuntimeError: Connection closed by peer [127.0.0.1]:1234")
+        await_file("pid")
+        while os.path.exists("/proc/" + open("pid").read()): time.sleep(0.005)
+        time.sleep(0.3)  # An interpreter that is slow to shut down.
+        os._exit(3)
+    """)
+    job = space.run("-n", 2, script).finish(3)
+    assert job.verdict() == ("EXIT", [1])
+    assert "rank 0 lost a peer and exited with code 1" in job.stderr
+
+
 def test_a_thousand_ranks_launch_crash_and_tear_down(space):
     job = space.run("-n", 1024, FAULT, "NullRead", 1000).finish(139)
     assert job.verdict() == ("CRASH", [1000])

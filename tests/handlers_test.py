@@ -23,6 +23,7 @@ COMPILER = Path(sys.prefix, "bin/x86_64-conda-linux-gnu-gcc")
         ("OneShotHandler", 139, "own handler ran"),
         ("HandlerExits", 7, "own handler ran"),
         ("HandlerCrashes", 139, "own handler ran"),
+        ("HandlerAborts", 134, "own handler ran"),
     ],
 )
 def test_captures_the_original_fault_and_runs_their_handler(space, fault, status, their_output):
@@ -54,8 +55,35 @@ def test_a_runtime_that_recovers_is_left_alone(space):
     assert not list(job.run_folder.rglob("report.*"))
 
 
-def test_an_exit_after_a_recovered_fault_is_no_crash(space):
-    assert space.run(FAULT, "RecoverByJumping", 0, 3).finish(3).verdict() == ("EXIT", [0])
+@pytest.mark.parametrize("fault", ["RecoverByJumping", "ProbeThenExit"])
+def test_an_exit_after_a_recovered_fault_is_no_crash(space, fault):
+    assert not list(space.run(FAULT, fault, 0, 0).finish(0).run_folder.rglob("report.*"))
+    assert space.run(FAULT, fault, 0, 3).finish(3).verdict() == ("EXIT", [0])
+
+
+def test_a_raised_and_handled_sigabrt_is_no_crash(space):
+    job = space.run(FAULT, "HandleRaisedAbort", 0).finish(0)
+    assert "own handler ran" in job.stderr
+    assert not list(job.run_folder.rglob("report.*"))
+
+
+def test_a_recovered_fault_is_not_passed_off_as_a_later_crash(space):
+    job = space.run(FAULT, "ProbeThenCrashUnseen", 0).finish(139)
+    assert "crashed at step 101: SIGSEGV (" in job.stderr
+
+
+@pytest.mark.parametrize("fault", ["AbortHandlerReturns", "HandlerCrashes"])
+def test_a_child_that_dies_by_way_of_its_own_handler_is_shown(space, fault):
+    job = space.run(space.script(f"subprocess.run(['{FAULT}', '{fault}', '0']); await_file('go')"))
+    job.expect(rf"a child \(fault\) of rank 0 crashed(?s:.*)faults::{fault}", stream="stderr")
+    space.touch("go")
+    job.finish(0)
+
+
+def test_takes_little_of_a_small_alternate_stack(space):
+    command = (FAULT, "SmallestAlternateStack", 0)
+    alone = int(space.command(*command).finish(0).stdout)
+    assert int(space.run(*command).finish(0).stdout) <= alone + 512
 
 
 def test_a_real_jvm_takes_its_faults_and_succeeds(space):
@@ -102,7 +130,9 @@ def test_runs_a_program_built_with_address_sanitizer(space):
     build = [COMPILER, "-fsanitize=address", "-pthread", f"-Wl,-rpath,{sys.prefix}/lib", "asan.c"]
     subprocess.run(build, cwd=space.folder, check=True)
     space.run("./a.out").finish(0)
-    assert "AddressSanitizer: SEGV" in space.run("./a.out", "crash").finish(1).stderr
+    job = space.run("./a.out", "crash").finish(1)
+    assert "AddressSanitizer: SEGV" in job.stderr
+    assert job.verdict() == ("CRASH", [0])
 
 
 def signal_in_core(core):

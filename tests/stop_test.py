@@ -4,7 +4,6 @@ import itertools
 import os
 import pty
 import signal
-import time
 import uuid
 from pathlib import Path
 
@@ -221,14 +220,39 @@ def test_children_are_spared_while_their_rank_saves(space):
     assert "ranks 0-1 exited with code 0" in job.stderr
 
 
-def test_a_trainer_under_a_wrapper_script_gets_to_save(space):
-    job = space.run("sh", "-c", f"python -u {space.script(SAVER)}; true")
+@pytest.mark.parametrize("wrapper", ["{}; true", "trap 'echo cleanup' TERM; {}", "{} & wait"])
+def test_a_trainer_under_a_wrapper_script_gets_to_save(space, wrapper):
+    job = space.run("bash", "-c", wrapper.format(f"python -u {space.script(SAVER)}"))
     job.expect("ready")
     job.signal(signal.SIGTERM)
     job.expect("saving")
-    time.sleep(1)  # Longer than a process that is not saving would be given.
+    job.expect("waiting up to", stream="stderr")
     space.touch("finish")
     assert "saved after 1" in job.finish(143).stdout
+
+
+def test_a_broadcast_sigint_is_not_followed_by_sigterm(space):
+    job = space.run(space.script(SAVER.replace("SIGTERM", "SIGINT")))
+    for pid in (int(job.expect(r"ready (\d+)\n")[0]), job.pid):
+        os.kill(pid, signal.SIGINT)
+        job.expect("saving")
+    job.expect("waiting up to", stream="stderr")
+    space.touch("finish")
+    assert "saved after 1" in job.finish(130).stdout
+
+
+def test_a_programs_own_sigusr1_does_not_swallow_the_warning(space):
+    script = space.script("""
+        signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"warned\\n"))
+        subprocess.run(["sh", "-c", "kill -USR1 $PPID"])
+        await_file("finish")
+    """)
+    job = space.run(script)
+    job.expect("warned")
+    job.signal(signal.SIGUSR1)
+    job.expect("warned", 2)
+    space.touch("finish")
+    job.finish(0)
 
 
 def test_reports_a_save_that_was_cut_short(space):

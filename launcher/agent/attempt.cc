@@ -1,6 +1,7 @@
 #include "launcher/agent/attempt.h"
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -81,7 +82,7 @@ void Attempt::OnShimMessage(ShimMessage message) {
   collector_.AddFault(std::move(message));
   if (is_fatal && is_rank && !teardown_) {
     ledger_.Crashed(rank, Clock::now());
-    Fail();
+    OnRankFailed(rank);
   }
 }
 
@@ -97,7 +98,13 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
                                       .detail = DescribeEnding(rank)});
   if (teardown_) return teardown_->RankEnded();
   Tell([&](proto::AgentMessage& message) { message.set_rank_ended(rank.rank()); });
-  rank.has_failed_at_ms() ? Fail() : Advance();
+  rank.has_failed_at_ms() ? OnRankFailed(local_rank) : Advance();
+}
+
+void Attempt::OnRankFailed(int local_rank) {
+  // Its last words tell whether it is only an echo.
+  launcher_.Describe(*ledger_.node().mutable_ranks(local_rank));
+  Fail();
 }
 
 // The rank may live on, and its user should not have to wait for the job's end to hear of this.
@@ -130,10 +137,12 @@ void Attempt::OnSignal(const proto::Signal& signal) {
   if (phase_ == Phase::kEnded) return;
   ledger_.LauncherGotSignal(signal, Clock::now());
   if (signal.ends_job()) {
-    if (services_.spec.signals_to_handle.contains(signal.number())) stop_signal_ = signal.number();
+    stop_signal_ = signal.number();
     return Fail();
   }
-  for (const int rank : ledger_.AliveRanks()) kill(ledger_.rank(rank).pid(), signal.number());
+  for (const int rank : ledger_.AliveRanks()) {
+    sigqueue(ledger_.rank(rank).pid(), signal.number(), {.sival_int = signal.sender().pid()});
+  }
   Advance();
 }
 
@@ -178,7 +187,7 @@ void Attempt::Advance() {
 void Attempt::TearDown() {
   phase_ = Phase::kTearingDown;
   teardown_.emplace(services_, ledger_,
-                    Teardown::Options{.signal = stop_signal_,
+                    Teardown::Options{.stop_signal = stop_signal_,
                                       .shared_memory = collector_.shared_memory(),
                                       .on_ranks_over = [this] { rank_exits_.clear(); },
                                       .on_done = [this] { End(); }});
@@ -207,7 +216,7 @@ void Attempt::End() {
   });
 }
 
-void Attempt::Complete(proto::Node& node) const {
+void Attempt::Complete(proto::Node& node) {
   for (proto::Rank& rank : *node.mutable_ranks()) {
     launcher_.Describe(rank);
     if (rank.process().has_fault()) rank.clear_capture_gap();

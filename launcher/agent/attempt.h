@@ -1,7 +1,6 @@
 #ifndef RANKWATCH_LAUNCHER_AGENT_ATTEMPT_H_
 #define RANKWATCH_LAUNCHER_AGENT_ATTEMPT_H_
 
-#include <csignal>
 #include <functional>
 #include <list>
 #include <map>
@@ -46,13 +45,14 @@ class Attempt {
   void OnShimMessage(ShimMessage message);
   void OnRankEnded(int local_rank, int wait_status);
   void OnChildCaptured(int local_rank, const proto::Process& child);
+  void OnRankFailed(int local_rank);
   void Fail();
   // Moves on if nothing is left to wait for.
   void Advance();
   void TearDown();
   void End();
   // Adds the last step and output, and takes the secrets out.
-  void Complete(proto::Node& node) const;
+  void Complete(proto::Node& node);
   void Tell(const std::function<void(proto::AgentMessage&)>& fill) const;
 
   const Services& services_;
@@ -60,7 +60,7 @@ class Attempt {
   Phase phase_ = Phase::kRunning;
   bool failed_ = false;
   bool hurry_ = false;
-  int stop_signal_ = SIGTERM;
+  int stop_signal_ = 0;  // The one that the launcher got.
   Ledger ledger_;
   RankLauncher launcher_;
   std::unique_ptr<ShimListener> shim_;

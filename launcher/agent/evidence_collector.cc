@@ -13,8 +13,6 @@ namespace {
 
 constexpr Duration kGpuTimeout = 3s;
 constexpr Duration kSharedMemoryTimeout = 1s;
-// How long after a handled fault a death is still put down to it.
-constexpr int64_t kHandlerWindowMs = 30000;
 
 }  // namespace
 
@@ -24,32 +22,30 @@ EvidenceCollector::EvidenceCollector(const Services& services, Ledger& ledger, H
       handlers_(std::move(handlers)),
       captures_(services.loop, services.reaper,
                 {.on_captured = std::bind_front(&EvidenceCollector::OnCaptured, this),
-                 .on_idle = [this] { OnProgress(); }}) {}
+                 .on_idle = [this] { OnProgress(); }}),
+      handled_faults_(services.loop, [this](int local_rank, proto::CaptureTarget target) {
+        if (!closed_) captures_.Add(local_rank, std::move(target));
+      }) {}
 
 void EvidenceCollector::AddFault(ShimMessage message) {
-  if (closed_) return;
+  handled_faults_.Withdraw(message.pid);
+  if (closed_ || message.event == shim::Event::kRecovered) return;
   proto::CaptureTarget target;
   target.set_pid(message.pid);
   *target.mutable_fault() = std::move(message.snapshot);
   target.mutable_fault()->mutable_signal()->set_at_ms(ledger_.Elapsed(Clock::now()));
   if (message.event == shim::Event::kHandledFault) {
-    handled_faults_[message.local_rank] = std::move(target);
-    return;
+    return handled_faults_.Add(message.local_rank, std::move(target));
   }
-  handled_faults_.erase(message.local_rank);
   holds_.push_back(std::move(message.hold));
   captures_.Add(message.local_rank, std::move(target));
 }
 
 void EvidenceCollector::RankEnded(int local_rank) {
   proto::Rank& rank = *ledger_.node().mutable_ranks(local_rank);
-  auto handled = handled_faults_.extract(local_rank);
-  if (!rank.has_failed_at_ms() || !IsCrashSignal(ShellStatus(rank.ending()) - 128)) return;
-  if (rank.ending().has_signal()) rank.set_capture_gap(WhyTheShimWasSilent());
-  if (handled && !closed_ &&
-      rank.ending().at_ms() - handled.mapped().fault().signal().at_ms() < kHandlerWindowMs) {
-    handled.mapped().set_gone(true);
-    captures_.Add(local_rank, std::move(handled.mapped()));
+  handled_faults_.RankEnded(rank);
+  if (rank.has_failed_at_ms() && IsCrashSignal(rank.ending().signal())) {
+    rank.set_capture_gap(WhyTheShimWasSilent());
   }
 }
 

@@ -2,11 +2,11 @@
 #define RANKWATCH_LAUNCHER_AGENT_EVIDENCE_COLLECTOR_H_
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <vector>
 
 #include "launcher/agent/capture_queue.h"
+#include "launcher/agent/handled_faults.h"
 #include "launcher/agent/ledger.h"
 #include "launcher/agent/services.h"
 #include "launcher/agent/shim_listener.h"
@@ -26,7 +26,7 @@ class EvidenceCollector {
 
   EvidenceCollector(const Services& services, Ledger& ledger, Handlers handlers);
 
-  // Takes a fault that the shim has reported.
+  // Takes what the shim has to say about a fault.
   void AddFault(ShimMessage message);
 
   // Call after the ledger has recorded a rank's end, which may have been a crash that the shim
@@ -60,8 +60,7 @@ class EvidenceCollector {
   bool collecting_everything_ = false;
   bool closed_ = false;
   std::vector<UniqueFd> holds_;
-  // By local rank: the last fault that went to a handler of the program's own.
-  std::map<int, proto::CaptureTarget> handled_faults_;
+  HandledFaults handled_faults_;
   std::optional<HelperCall> gpu_helper_;
   bool finding_shared_memory_ = false;
   SharedMemoryUse shared_memory_;

@@ -16,6 +16,8 @@ namespace {
 constexpr Duration kBroadcastSpread = 100ms;
 // From a rank's signal to the launcher's. Waiting costs nothing unless a rank was signalled alone.
 constexpr Duration kLauncherLag = 2s;
+// A rank that has closed its connections may need this long to finish exiting.
+constexpr Duration kCulpritLag = 3s;
 constexpr int kChildCrashesKept = 3;
 
 }  // namespace
@@ -71,7 +73,7 @@ void Ledger::ForceKilled(int rank) { node_.mutable_ranks(rank)->set_force_killed
 void Ledger::GotOutsideSignal(int rank, proto::Signal signal, TimePoint now) {
   signal.set_at_ms(Elapsed(now));
   // Programs use the warnings among themselves; one matters only if a rank dies of it.
-  if (signal.number() != SIGUSR1 && signal.number() != SIGUSR2) at_ranks_[signal.number()] = now;
+  if (!shim::IsWarningSignal(signal.number())) at_ranks_[signal.number()] = now;
   *node_.mutable_ranks(rank)->mutable_outside_signal() = std::move(signal);
 }
 
@@ -115,6 +117,13 @@ TimePoint Ledger::SettledAt() const {
   TimePoint settled = start_;
   for (const auto& [signal, when] : at_ranks_) {
     if (!at_launcher_.contains(signal)) settled = std::max(settled, when + kLauncherLag);
+  }
+  const bool only_echoes = std::ranges::none_of(node_.ranks(), [](const proto::Rank& rank) {
+    return rank.has_failed_at_ms() && !LostAPeer(rank);
+  });
+  if (first_failure_ms_ && only_echoes && alive_count_ > 0) {
+    settled =
+        std::max(settled, start_ + std::chrono::milliseconds(*first_failure_ms_) + kCulpritLag);
   }
   return settled;
 }

@@ -35,8 +35,9 @@ class Ledger {
   int alive_count() const { return alive_count_; }
   std::vector<int> AliveRanks() const;
 
-  // A scheduler signals the ranks and the launcher in any order. Until this time, what has
-  // happened so far may still turn out to be one half of that.
+  // Until this time the cause may yet show itself, and stopping the ranks would hide it. A
+  // scheduler signals the ranks and the launcher in any order, and a rank that is on its way out
+  // can be overtaken by the peers that it has cut off.
   TimePoint SettledAt() const;
 
   int64_t Elapsed(TimePoint now) const { return ToMilliseconds(now - start_); }

@@ -92,7 +92,7 @@ void RankLauncher::FinishOutput() {
   for (auto& [stream, file] : filtered_logs_) services_.log.Close(std::move(file));
 }
 
-void RankLauncher::Describe(proto::Rank& rank) const {
+void RankLauncher::Describe(proto::Rank& rank) {
   if (progress_.ok()) {
     if (const auto step = progress_->LastStep(rank.local_rank())) rank.set_last_step(*step);
   }
@@ -100,6 +100,8 @@ void RankLauncher::Describe(proto::Rank& rank) const {
                               std::pair(Stream::kStderr, rank.mutable_stderr_tail())}) {
     const auto entry = streams_.find({rank.local_rank(), stream});
     if (entry == streams_.end()) continue;
+    entry->second.CatchUp();
+    tail->Clear();
     for (const std::string& line : entry->second.LastLines()) tail->Add(ToValidUtf8(line));
   }
 }

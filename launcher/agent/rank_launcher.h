@@ -25,8 +25,8 @@ class RankLauncher {
   // Takes the last of the output, once the ranks are gone.
   void FinishOutput();
 
-  // Adds the rank's last step and last output to its record. Secrets are still in there.
-  void Describe(proto::Rank& rank) const;
+  // Updates the last step and last output in the rank's record. Secrets are still in there.
+  void Describe(proto::Rank& rank);
 
  private:
   RankStream::Destinations DestinationsOf(int local_rank, Stream stream);

@@ -12,7 +12,7 @@ constexpr Duration kTwinWindow = 2s;
 }  // namespace
 
 SignalPolicy::Action SignalPolicy::Decide(int signal, Route route, TimePoint now) {
-  if ((signal == SIGUSR1 || signal == SIGUSR2) && !signals_to_handle_.contains(signal)) {
+  if (shim::IsWarningSignal(signal) && !signals_to_handle_.contains(signal)) {
     const auto earlier = warning_without_twin_.extract(signal);
     if (earlier && earlier.mapped().first != route && now - earlier.mapped().second < kTwinWindow) {
       return Action::kNone;

@@ -40,7 +40,7 @@ void Sweeper::Poll() {
     found_.insert(process.pid);
     if (!be_patient) {
       SendSignal(process, SIGKILL);
-    } else if (first_poll) {
+    } else if (first_poll && !options_.already_signalled.contains(process.pid)) {
       SendSignal(process, SIGTERM);
       if (process.state == 'T') SendSignal(process, SIGCONT);
     }

@@ -22,6 +22,7 @@ class Sweeper {
     // ignores SIGTERM, it gets until `grace_end` to save. All others get a moment at most.
     std::set<pid_t> rank_sessions;
     TimePoint grace_end;
+    std::set<pid_t> already_signalled;
   };
   struct Result {
     std::set<pid_t> found;

@@ -1,11 +1,15 @@
 #include "launcher/agent/teardown.h"
 
 #include <csignal>
+#include <filesystem>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/process_tree.h"
 #include "base/text.h"
 #include "report/evidence.h"
+#include "signal/shim/protocol.h"
 
 namespace rankwatch {
 namespace {
@@ -22,42 +26,96 @@ bool IsDumpingCore(pid_t pid) {
   return ProcField(ReadProcFile(pid, "status"), "CoreDumping").value_or(0) != 0;
 }
 
+bool IsShell(pid_t pid) {
+  std::error_code ignored;
+  const std::filesystem::path name =
+      std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/exe"), ignored).filename();
+  return name == "sh" || name == "bash" || name == "dash" || name == "zsh" || name == "ksh";
+}
+
+// A shell runs no trap until its foreground command ends, and passes nothing on: that command is
+// the real rank. Background commands, which a shell starts with SIGQUIT ignored, are spared.
+std::vector<ProcessStat> FindForegroundCommands(std::set<pid_t> shells) {
+  std::vector<ProcessStat> commands;
+  if (shells.empty()) return commands;
+  for (const ProcessStat& process : ListDescendants()) {
+    if (!shells.contains(process.parent) || InSignalMask(process.pid, "SigIgn", SIGQUIT)) continue;
+    commands.push_back(process);
+    if (IsShell(process.pid)) shells.insert(process.pid);
+  }
+  return commands;
+}
+
+// SIGTERM, since SIGINT makes Python print a trace and SIGQUIT dumps core. But a rank that a
+// scheduler has signalled too must not get a different signal on top while it saves.
+int ChooseSignal(const Services& services, int stop_signal) {
+  const bool pass_on = services.spec.signals_to_handle.contains(stop_signal) ||
+                       services.signal_policy.StopWasBroadcast();
+  return pass_on && shim::IsRequestSignal(stop_signal) ? stop_signal : SIGTERM;
+}
+
 }  // namespace
 
 Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
     : services_(services),
       ledger_(ledger),
       options_(std::move(options)),
+      signal_(ChooseSignal(services, options_.stop_signal)),
       grace_end_(start_ + services.spec.grace) {
   if (ledger_.alive_count() == 0) {
     next_step_ = services_.loop.After(0s, [this] { Sweep(); });
     return;
   }
+  std::set<pid_t> shells;
   for (const int rank : ledger_.AliveRanks()) {
-    if (ledger_.rank(rank).has_failed_at_ms()) continue;
-    const pid_t pid = ledger_.rank(rank).pid();
-    ledger_.AskedToStop(rank, start_);
-    if (!HasTheSignalAlready(pid)) kill(pid, options_.signal);
-    if (ReadProcessStat(pid).value_or(ProcessStat()).state == 'T') kill(pid, SIGCONT);
+    if (!ledger_.rank(rank).has_failed_at_ms() && IsShell(ledger_.rank(rank).pid()))
+      shells.insert(ledger_.rank(rank).pid());
+  }
+  // Looked for first, since a shell that dies gives its children away.
+  const std::vector<ProcessStat> commands = FindForegroundCommands(shells);
+  for (const int rank : ledger_.AliveRanks()) {
+    if (!ledger_.rank(rank).has_failed_at_ms()) AskToStop(rank);
+  }
+  for (const ProcessStat& command : commands) {
+    if (!HasTheSignalAlready(command.pid)) SendSignal(command, signal_);
+    signalled_descendants_.insert(command.pid);
   }
   next_step_ = services_.loop.After(services_.spec.grace, [this] { KillRanks(); });
   notice_ = services_.loop.After(kNoticeDelay, [this] {
     std::vector<int> ranks = ledger_.AliveRanks();
     for (int& rank : ranks) rank = ledger_.rank(rank).rank();
-    services_.console.Say(absl::StrCat("the attempt is over; waiting up to ",
-                                       FormatMilliseconds(ToMilliseconds(services_.spec.grace)),
-                                       " for ", FormatRanks(ranks),
-                                       " to end (Ctrl-C twice kills now)"));
+    SayWhatWeWaitFor(FormatRanks(ranks));
   });
+}
+
+void Teardown::AskToStop(int rank) {
+  const proto::Rank& record = ledger_.rank(rank);
+  ledger_.AskedToStop(rank, start_);
+  if (HasTheSignalAlready(record.pid())) {
+    withheld_signal_ = true;
+  } else {
+    // The shim drops a twin of the signal that the rank is already saving on.
+    const bool got_ours_too =
+        options_.stop_signal != 0 && record.outside_signal().number() == options_.stop_signal;
+    kill(record.pid(), got_ours_too ? options_.stop_signal : signal_);
+  }
+  if (ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T')
+    kill(record.pid(), SIGCONT);
+}
+
+void Teardown::SayWhatWeWaitFor(const std::string& what) {
+  services_.console.Say(absl::StrCat("the attempt is over; waiting up to ",
+                                     FormatMilliseconds(ToMilliseconds(services_.spec.grace)),
+                                     " for ", what, " to end (Ctrl-C twice kills now)"));
 }
 
 // Where the shim sees a rank's signals it drops the second copy itself, which is exact. For the
 // other ranks, a signal that reached both of our processes has probably reached them too.
 bool Teardown::HasTheSignalAlready(pid_t pid) const {
   if (!services_.signal_policy.StopWasBroadcast()) return false;
-  if (InSignalMask(pid, "SigBlk", options_.signal)) return true;
+  if (InSignalMask(pid, "SigBlk", signal_)) return true;
   const bool has_shim = services_.spec.use_shim && !services_.spec.program.statically_linked;
-  return !has_shim && InSignalMask(pid, "SigCgt", options_.signal);
+  return !has_shim && InSignalMask(pid, "SigCgt", signal_);
 }
 
 void Teardown::RankEnded() {
@@ -76,6 +134,10 @@ void Teardown::Hurry() {
 
 void Teardown::KillRanks() {
   notice_.Cancel();
+  if (std::exchange(withheld_signal_, false)) {
+    ledger_.node().add_gaps(
+        "the signal seemed to have gone to every process, so it was not passed on to all ranks");
+  }
   const Duration waited = Clock::now() - start_;
   bool spared_any = false;
   for (const int rank : ledger_.AliveRanks()) {
@@ -95,9 +157,10 @@ void Teardown::KillRanks() {
 void Teardown::Sweep() {
   if (sweeper_) return;
   next_step_.Cancel();
-  notice_.Cancel();
+  notice_ = services_.loop.After(kNoticeDelay,
+                                 [this] { SayWhatWeWaitFor("what the ranks left running"); });
   options_.on_ranks_over();
-  Sweeper::Options options = {.grace_end = grace_end_};
+  Sweeper::Options options = {.grace_end = grace_end_, .already_signalled = signalled_descendants_};
   for (const proto::Rank& rank : ledger_.node().ranks()) {
     if (rank.pid() != 0) options.rank_sessions.insert(rank.pid());
   }
@@ -108,6 +171,7 @@ void Teardown::Sweep() {
 }
 
 void Teardown::RemoveSharedMemory(const Sweeper::Result& swept) {
+  notice_.Cancel();
   proto::Node& node = ledger_.node();
   node.set_swept_processes(static_cast<int>(swept.found.size() - swept.survivors.size()));
   for (const ProcessStat& process : swept.survivors) {

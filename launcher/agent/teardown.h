@@ -3,6 +3,8 @@
 
 #include <functional>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "launcher/agent/ledger.h"
 #include "launcher/agent/services.h"
@@ -16,7 +18,7 @@ namespace rankwatch {
 class Teardown {
  public:
   struct Options {
-    int signal;
+    int stop_signal;  // The one that the launcher got, or 0.
     SharedMemoryUse shared_memory;
     // Called before the sweep, and no rank's exit may be awaited after it.
     std::function<void()> on_ranks_over;
@@ -33,7 +35,9 @@ class Teardown {
   void Hurry();
 
  private:
+  void AskToStop(int rank);
   bool HasTheSignalAlready(pid_t pid) const;
+  void SayWhatWeWaitFor(const std::string& what);
   void KillRanks();
   void Sweep();
   void RemoveSharedMemory(const Sweeper::Result& swept);
@@ -42,7 +46,10 @@ class Teardown {
   Ledger& ledger_;
   Options options_;
   const TimePoint start_ = Clock::now();
+  const int signal_;
   TimePoint grace_end_;
+  std::set<pid_t> signalled_descendants_;
+  bool withheld_signal_ = false;
   bool hurry_ = false;
   std::optional<Sweeper> sweeper_;
   Subscription next_step_;

@@ -15,6 +15,13 @@ namespace {
 // Each finished write counts as progress, so a slow reader is not taken for a stalled one.
 constexpr size_t kMaxWriteBytes = 16384;
 
+// With several ranks, showing an unfinished line risks its being cut in two. That is worth it only
+// for a person at a terminal, and only once the line looks like a prompt.
+std::optional<Duration> PromptDelay(int fd, int local_ranks) {
+  if (local_ranks == 1) return 100ms;
+  return isatty(fd) == 1 ? std::optional<Duration>(3s) : std::nullopt;
+}
+
 bool AreSameFile(int a, int b) {
   struct stat first = {};
   struct stat second = {};
@@ -31,14 +38,14 @@ bool WantsColour(int fd) {
   return isatty(fd) == 1 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
 }
 
-ConsoleChannel::ConsoleChannel(EventLoop& loop, int fd, bool show_prompts,
+ConsoleChannel::ConsoleChannel(EventLoop& loop, int fd, int local_ranks,
                                std::function<void(std::string)> warn)
     : loop_(loop),
       fd_(fd),
       warn_(std::move(warn)),
       writer_({}),
       broken_(std::make_shared<std::atomic<bool>>(false)),
-      merger_(show_prompts, [this](const std::string& bytes) { Submit(bytes); }),
+      merger_(PromptDelay(fd, local_ranks), [this](const std::string& bytes) { Submit(bytes); }),
       own_source_(merger_.AddSource("")) {}
 
 void ConsoleChannel::Write(LineMerger::SourceId source, std::string_view bytes) {
@@ -93,11 +100,10 @@ void ConsoleChannel::WarnOnce(std::string_view cause) {
 }
 
 Console::Console(EventLoop& loop, int local_ranks)
-    : err_(loop, STDERR_FILENO, local_ranks == 1 || isatty(STDERR_FILENO) == 1,
+    : err_(loop, STDERR_FILENO, local_ranks,
            [this](const std::string& message) { Warn(message); }) {
   if (AreSameFile(STDOUT_FILENO, STDERR_FILENO)) return;
-  out_ = std::make_unique<ConsoleChannel>(loop, STDOUT_FILENO,
-                                          local_ranks == 1 || isatty(STDOUT_FILENO) == 1,
+  out_ = std::make_unique<ConsoleChannel>(loop, STDOUT_FILENO, local_ranks,
                                           [this](const std::string& message) { Warn(message); });
 }
 

@@ -21,7 +21,7 @@ bool WantsColour(int fd);
 class ConsoleChannel {
  public:
   // `warn` is called at most once, when the ranks' output starts to be dropped.
-  ConsoleChannel(EventLoop& loop, int fd, bool show_prompts, std::function<void(std::string)> warn);
+  ConsoleChannel(EventLoop& loop, int fd, int local_ranks, std::function<void(std::string)> warn);
 
   LineMerger::SourceId AddSource(std::string prefix) {
     return merger_.AddSource(std::move(prefix));

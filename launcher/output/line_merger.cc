@@ -3,7 +3,6 @@
 namespace rankwatch {
 namespace {
 
-constexpr Duration kPromptDelay = 250ms;
 // The writer of a long line may be waiting for a rank that is waiting for the output.
 constexpr Duration kLongLinePause = 2s;
 constexpr Duration kLongLineTimeout = 20s;
@@ -40,7 +39,8 @@ void LineMerger::Tick(TimePoint now) {
   if (long_line_) return;
   std::erase_if(waiting_, [&](SourceId id) {
     const Source& source = sources_.at(id);
-    if (!IsBar(id) && now - source.last_input < kPromptDelay) return false;
+    if (!IsBar(id) && now - source.last_input < prompt_delay_.value_or(Duration::max()))
+      return false;
     Emit(id, source.held.size());
     return true;
   });
@@ -68,7 +68,7 @@ void LineMerger::Advance(SourceId id, TimePoint now) {
   } else if (long_line_ || IsFull(id)) {
     Emit(id, source.held.size());
     if (!long_line_) long_line_ = {id, now};
-  } else if (!source.held.empty() && (show_prompts_ || IsBar(id))) {
+  } else if (!source.held.empty() && (prompt_delay_ || IsBar(id))) {
     waiting_.insert(id);
   }
 }

@@ -16,7 +16,7 @@ namespace rankwatch {
 // Merges byte streams into one, in whole lines and in bounded memory.
 //
 // An unfinished line is held back, with three exceptions. A progress bar, which redraws itself with
-// '\r', is shown on each tick. A prompt is shown once its source falls quiet, if `show_prompts`.
+// '\r', is shown on each tick. A prompt is shown once its source has been quiet for a while.
 // A line too long to hold takes over the output, and the other sources wait for it, within limits.
 // Bytes are never changed; only where a source must interrupt another's unfinished line is a
 // newline added.
@@ -26,8 +26,9 @@ class LineMerger {
   static constexpr Duration kTickInterval = 50ms;
   static constexpr size_t kMaxHeldBytes = size_t{64} << 10;
 
-  LineMerger(bool show_prompts, std::function<void(std::string)> emit)
-      : show_prompts_(show_prompts), emit_(std::move(emit)) {}
+  // Without a `prompt_delay`, prompts are not shown.
+  LineMerger(std::optional<Duration> prompt_delay, std::function<void(std::string)> emit)
+      : prompt_delay_(prompt_delay), emit_(std::move(emit)) {}
 
   // `prefix` starts each of the source's lines and redraws.
   SourceId AddSource(std::string prefix);
@@ -62,7 +63,7 @@ class LineMerger {
   void AppendWithPrefix(std::string_view bytes, const std::string& prefix,
                         std::string& output) const;
 
-  const bool show_prompts_;
+  const std::optional<Duration> prompt_delay_;
   const std::function<void(std::string)> emit_;
   std::map<SourceId, Source> sources_;
   SourceId next_id_ = 0;

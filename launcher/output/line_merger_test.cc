@@ -20,7 +20,7 @@ class LineMergerTest : public testing::Test {
 
   std::string output;
   TimePoint now;
-  LineMerger merger{false, [this](const std::string& bytes) { output += bytes; }};
+  LineMerger merger{std::nullopt, [this](const std::string& bytes) { output += bytes; }};
   const LineMerger::SourceId a = merger.AddSource("");
   const LineMerger::SourceId b = merger.AddSource("");
   const std::string long_line = std::string(LineMerger::kMaxHeldBytes, 'x');
@@ -36,7 +36,7 @@ TEST_F(LineMergerTest, HoldsAnUnfinishedLineHoweverLongItTakes) {
 }
 
 TEST_F(LineMergerTest, ShowsAPromptOnceItsSourceIsQuiet) {
-  LineMerger terminal(true, [this](const std::string& bytes) { output += bytes; });
+  LineMerger terminal(250ms, [this](const std::string& bytes) { output += bytes; });
   terminal.Write(terminal.AddSource(""), "(Pdb) ", now);
   terminal.Tick(now + 50ms);
   EXPECT_EQ(output, "");

@@ -30,13 +30,17 @@ RankStream::RankStream(EventLoop& loop, RunLog& run_log, UniqueFd pipe, Destinat
   Watch();
 }
 
-void RankStream::Finish() {
+void RankStream::CatchUp() {
   // Only what is there now: a process that could not be killed may write forever.
   int unread = 0;
   if (pipe_.valid()) ioctl(pipe_.get(), FIONREAD, &unread);
   for (size_t total = 0, size = 1; size > 0 && std::cmp_less(total, unread); total += size) {
     size = ReadOnce();
   }
+}
+
+void RankStream::Finish() {
+  CatchUp();
   Close();
 }
 

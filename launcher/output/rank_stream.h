@@ -31,7 +31,9 @@ class RankStream {
   RankStream(const RankStream&) = delete;
   RankStream& operator=(const RankStream&) = delete;
 
-  // Takes what is in the pipe now, and closes it.
+  // Takes what is in the pipe now, however full the destinations are.
+  void CatchUp();
+  // Catches up, and closes the pipe.
   void Finish();
 
   // Oldest first, each cut to a length that suits a report. Any bytes may occur.

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "signal/shim/faults.h"
 #include "signal/shim/libc.h"
@@ -16,7 +17,6 @@
 namespace rankwatch::shim {
 namespace {
 
-using Handler = void (*)(int, siginfo_t*, void*);
 using SignalFunction = sighandler_t(int, sighandler_t);
 
 // The flags that the trampoline changes, and reports back as they were.
@@ -64,27 +64,20 @@ struct sigaction DefaultActor() {
 }
 
 void CallProgramHandler(int signal, siginfo_t* info, void* raw_context) {
-  const int saved_errno = errno;
-  const bool fault = IsFaultSignal(signal);
-  bool admitted = true;
-  // Code that found us with a raw system call may chain to us without the details.
-  if (info != nullptr && raw_context != nullptr) {
-    const auto& context = *static_cast<ucontext_t*>(raw_context);
-    if (fault) {
-      BeforeProgramHandlesFault(*info, context);
-    } else {
-      admitted = AdmitRequest(*info, context);
-    }
-  }
   const Handler handler = program_handlers[signal].function;
+  // Code that found us with a raw system call may chain to us without the details.
+  if (info == nullptr || raw_context == nullptr) return handler(signal, info, raw_context);
+  auto& context = *static_cast<ucontext_t*>(raw_context);
+  const int saved_errno = errno;
+  const bool admitted = IsFaultSignal(signal) || AdmitRequest(*info, context);
   if (admitted && (program_handlers[signal].flags & SA_RESETHAND) != 0) {
     const struct sigaction action = DefaultActor();
     real_sigaction.Get()(signal, &action, nullptr);
   }
   errno = saved_errno;
   // A one-argument handler ignores the other two, as it does when the kernel calls it.
+  if (IsFaultSignal(signal)) return LetProgramHandleFault(handler, *info, context);
   if (admitted) handler(signal, info, raw_context);
-  if (fault) AfterProgramHandledFault();
 }
 
 // What to install when the program asks for `wanted`.
@@ -129,13 +122,15 @@ sighandler_t InstallThrough(SignalFunction* real, int signal, sighandler_t handl
 }
 
 [[noreturn]] void Exit(int status) {
-  BeforeExit();
+  BeforeExit(status);
   real_exit.Get()(status);
   __builtin_unreachable();
 }
 
 [[gnu::constructor]] void Start() {
   FindAgent();
+  PrepareForFaults();
+  on_exit([](int status, void*) { BeforeExit(status); }, nullptr);
   // Handlers call these, and must not be the first to.
   real_signal.Get();
   real_sysv_signal.Get();
@@ -144,8 +139,6 @@ sighandler_t InstallThrough(SignalFunction* real, int signal, sighandler_t handl
     if (IsWatched(signal)) Install(signal, Believed(signal));
   }
 }
-
-[[gnu::destructor]] void Finish() { BeforeExit(); }
 
 }  // namespace
 

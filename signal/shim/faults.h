@@ -1,4 +1,4 @@
-// What the shim does about fault signals. All of it is async-signal-safe.
+// What the shim does about fault signals. All but PrepareForFaults is async-signal-safe.
 
 #ifndef RANKWATCH_SIGNAL_SHIM_FAULTS_H_
 #define RANKWATCH_SIGNAL_SHIM_FAULTS_H_
@@ -7,9 +7,12 @@
 
 namespace rankwatch::shim {
 
-// Bracket a call of the program's own handler, which may recover, re-raise, exit or crash.
-void BeforeProgramHandlesFault(const siginfo_t& info, const ucontext_t& context);
-void AfterProgramHandledFault();
+using Handler = void (*)(int, siginfo_t*, void*);
+
+void PrepareForFaults();
+
+// Calls a handler of the program's own, which may recover, raise the signal again, exit or crash.
+void LetProgramHandleFault(Handler handler, siginfo_t& info, ucontext_t& context);
 
 // Has the agent capture this process, which the fault is about to kill. Of several threads that
 // fault at once, the first reports and the others wait here.
@@ -19,8 +22,8 @@ void ReportFatalFault(const siginfo_t& info, const ucontext_t& context);
 // waits for it: without us, the process would already have died of that.
 void YieldToFatalFault();
 
-// Call before the process exits. Reports the fault if the program's handler for one is exiting.
-void BeforeExit();
+// Call before the process exits. Reports the fault if the program's handler for one is giving up.
+void BeforeExit(int status);
 
 }  // namespace rankwatch::shim
 

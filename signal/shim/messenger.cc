@@ -136,6 +136,13 @@ Header DescribeSignal(const siginfo_t& info, const ucontext_t& context) {
   return header;
 }
 
+bool HasRoomToTellAgent(const ucontext_t& context) {
+  constexpr uintptr_t kNeededBytes = 3072;
+  const uintptr_t room = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) -
+                         reinterpret_cast<uintptr_t>(context.uc_stack.ss_sp);
+  return room >= kNeededBytes;  // Also far more than that on any other stack.
+}
+
 void TellAgent(Event event, Header header) {
   if (agent_pid == 0) return;
   header.event = event;
@@ -146,7 +153,7 @@ void TellAgent(Event event, Header header) {
   }
   const UniqueFd agent = Connect();
   if (!agent.valid() || !Send(agent.get(), PacketType::kHeader, &header, sizeof(header))) return;
-  if (event != Event::kOutsideSignal) {
+  if (event == Event::kFatalFault || event == Event::kHandledFault) {
     if (!SendStack(agent.get(), header.registers[REG_RSP]) || !SendMaps(agent.get())) return;
     if (header.signal == SIGABRT) SendAbortMessage(agent.get());
   }

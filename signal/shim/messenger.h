@@ -20,6 +20,9 @@ pid_t AgentPid();
 // Describes a signal that the calling thread is handling.
 Header DescribeSignal(const siginfo_t& info, const ucontext_t& context);
 
+// False on an alternate stack that the program made just large enough for its own handler.
+bool HasRoomToTellAgent(const ucontext_t& context);
+
 void TellAgent(Event event, Header header);
 
 }  // namespace rankwatch::shim

@@ -31,6 +31,9 @@ constexpr bool IsAmong(const int (&signals)[N], int signal) {
 constexpr bool IsFaultSignal(int signal) { return IsAmong(kFaultSignals, signal); }
 constexpr bool IsRequestSignal(int signal) { return IsAmong(kRequestSignals, signal); }
 
+// The agent passes these on with sigqueue, and the pid of their first sender as the value.
+constexpr bool IsWarningSignal(int signal) { return signal == SIGUSR1 || signal == SIGUSR2; }
+
 // Whether a signal with this si_code came from a process, so that si_pid means something.
 constexpr bool HasSender(int code) {
   return code == SI_USER || code == SI_TKILL || code == SI_QUEUE;
@@ -49,6 +52,8 @@ enum class Event : uint32_t {
   kHandledFault = 2,
   // A rank got a request signal from someone other than the agent.
   kOutsideSignal = 3,
+  // The last kHandledFault was not the end of the process.
+  kRecovered = 4,
 };
 
 enum class PacketType : uint32_t {

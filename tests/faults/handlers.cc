@@ -1,6 +1,7 @@
 // Crashes in programs that have signal handlers of their own, and faults that are no crashes.
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csetjmp>
@@ -77,6 +78,14 @@ FAULT(HandlerCrashes) {
   ReadNull();
 }
 
+FAULT(HandlerAborts) {
+  Handle(SIGSEGV, [](int) {
+    Announce();
+    std::abort();
+  });
+  ReadNull();
+}
+
 FAULT(AbortHandlerReturns) {
   Handle(SIGABRT, [](int) { Announce(); });
   std::abort();
@@ -100,6 +109,51 @@ FAULT(RecoverByJumping) {
   Handle(SIGSEGV, [](int) { siglongjmp(recovery, 1); });
   if (sigsetjmp(recovery, 1) == 0) ReadNull();
   std::exit(std::atoi(argument.c_str()));
+}
+
+// The classic probe for an instruction, which leaves the signal blocked.
+void ProbeWithLongjmp() {
+  static std::jmp_buf recovery;
+  Handle(SIGILL, [](int) { std::longjmp(recovery, 1); });
+  if (setjmp(recovery) == 0) __builtin_trap();
+}
+
+FAULT(ProbeThenExit) {
+  ProbeWithLongjmp();
+  std::exit(std::atoi(argument.c_str()));
+}
+
+FAULT(ProbeThenCrashUnseen) {
+  ProbeWithLongjmp();
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, nullptr);
+  ReadNull();
+}
+
+FAULT(HandleRaisedAbort) {
+  Handle(SIGABRT, [](int) { Announce(); });
+  raise(SIGABRT);
+}
+
+// Finds the smallest alternate stack that its handler fits on. The size is printed.
+FAULT(SmallestAlternateStack) {
+  for (size_t size = 2048;; size += 64) {
+    if (fork() == 0) {
+      char* memory =
+          static_cast<char*>(mmap(nullptr, 1 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+      mprotect(memory + 65536, size, PROT_READ | PROT_WRITE);
+      const stack_t stack = {.ss_sp = memory + 65536, .ss_size = size};
+      if (sigaltstack(&stack, nullptr) != 0) _exit(1);
+      Handle(SIGSEGV, [](int) {}, SA_ONSTACK);
+      raise(SIGSEGV);
+      _exit(0);
+    }
+    if (int status = 0; wait(&status) > 0 && status == 0) {
+      std::printf("%zu\n", size);
+      return;
+    }
+  }
 }
 
 // Prints all that a program can learn about its dispositions, to compare with and without the shim.

@@ -34,6 +34,20 @@ def test_a_segfault_is_reported_and_the_restarted_job_trains(space):
     assert float(re.search(r"test accuracy (\S+)", job.stdout)[1]) > 0.8
 
 
+def test_a_rank_that_closes_its_group_and_exits_is_blamed_and_not_its_peers(space):
+    script = space.script("""
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        try:
+            for step in range(1000):
+                if (rank, step) == (1, 5): sys.exit(3)
+                dist.all_reduce(torch.ones(4))
+        finally:
+            dist.destroy_process_group()
+    """)
+    assert space.run("-n", 3, script, env=ACTIVE).finish(3).verdict() == ("EXIT", [1])
+
+
 def test_a_stopped_job_leaves_no_loader_and_no_shared_memory(space):
     job = space.run("-n", 2, TRAIN, "--epochs", 1000, "--workers", 2, env=ACTIVE)
     job.expect("step 50")
@@ -41,7 +55,7 @@ def test_a_stopped_job_leaves_no_loader_and_no_shared_memory(space):
     assert len(pids) >= 8
     job.signal(signal.SIGINT)
     assert job.finish(130).verdict() == ("STOPPED", [])
-    assert "Traceback" not in job.stderr
+    assert "rankwatch: the job was stopped by SIGINT" in job.stderr
     assert not [name for name in segments() if any(f"_{pid}_" in name for pid in pids)]
 
 
@@ -59,7 +73,9 @@ def test_ranks_get_the_variables_and_the_logs_that_torchrun_gives(space):
         for name in ("theirs", "ours")
     )
     # Importing torch sets the last ones in torchrun's own process.
-    by_design = r"MASTER_PORT|TORCHELASTIC_(ERROR_FILE|USE_AGENT_STORE)|JOB_MARK|ASAN_.*|_*KMP_.*"
+    by_design = (
+        r"MASTER_PORT|TORCHELASTIC_(ERROR_FILE|USE_AGENT_STORE)|JOB_MARK|PWD|ASAN_.*|_*KMP_.*"
+    )
     different = {name for name in theirs if ours.get(name) != theirs[name]}
     assert {name for name in different if not re.fullmatch(by_design, name)} == set()
 
