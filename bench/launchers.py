@@ -59,7 +59,6 @@ class Job:
             "TMPDIR": str(folder),
             "BENCH_JOB": self._mark,
             "GLOO_SOCKET_IFNAME": "lo",
-            "PRTE_MCA_prte_if_include": "lo",
             "OMP_NUM_THREADS": "1",
             "PYTHONUNBUFFERED": "1",
         }

@@ -189,6 +189,9 @@ std::vector<std::string> Align(const std::vector<Line>& lines, const std::string
 std::vector<std::string> BriefStack(const proto::Process& process, const proto::Thread& thread,
                                     size_t max_lines) {
   std::vector<Line> lines = Expand(process, thread, Detail::kBrief);
+  // Below this is the program's entry point, which may have no name.
+  if (lines.size() > 2 && lines[lines.size() - 2].name.starts_with("__libc_start_main"))
+    lines.pop_back();
   if (!std::ranges::all_of(lines, IsStartUp)) {
     while (lines.size() > 1 && IsStartUp(lines.back())) lines.pop_back();
   }

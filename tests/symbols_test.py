@@ -67,6 +67,14 @@ def test_takes_no_names_from_a_file_that_was_replaced(space, library):
     assert functions(job.rank(0)["process"]["threads"][0])[0].startswith("faults::InReplaced")
 
 
+def test_notices_a_replaced_file_that_has_no_build_id(space, library):
+    for path, source in ((library, library), (f"{library}.new", FAULT)):
+        binutil("objcopy", "--remove-section=.note.gnu.build-id", source, path)
+    job = space.run(FAULT, "InReplacedLibrary", 0, library).finish(139)
+    assert len(re.findall(r"libkernel.so\+0x\w+ +no build id", job.stderr)) == 2
+    assert "its file was replaced or deleted" in job.stderr
+
+
 def test_a_static_program_says_why_it_has_no_stack_and_its_peers_have_theirs(space):
     job = space.run("-n", 2, STATIC)
     job.expect("waiting", 2)

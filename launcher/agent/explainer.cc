@@ -1,6 +1,8 @@
 #include "launcher/agent/explainer.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "report/symbols.h"
@@ -10,6 +12,16 @@ namespace {
 
 constexpr Duration kSymbolsTimeout = 30s;
 constexpr Duration kVersionsTimeout = 5s;
+constexpr int kMaxSymbolizers = 4;
+
+// libdw is not thread-safe, so modules are read side by side in separate helpers.
+std::vector<proto::HelperRequest> ShareOut(const proto::SymbolizeRequest& all) {
+  std::vector<proto::HelperRequest> shares(std::min(all.modules_size(), kMaxSymbolizers));
+  for (int i = 0; i < all.modules_size(); ++i) {
+    *shares[i % shares.size()].mutable_symbolize()->add_modules() = all.modules(i);
+  }
+  return shares;
+}
 
 }  // namespace
 
@@ -17,10 +29,10 @@ Explainer::Explainer(EventLoop& loop, ChildReaper& reaper, const proto::Node& no
                      const std::set<std::string>& libraries,
                      std::function<void(proto::Explanation)> done)
     : done_(std::move(done)) {
+  for (const proto::HelperRequest& share : ShareOut(UniqueAddresses(node))) {
+    Ask(loop, reaper, share, kSymbolsTimeout, "names and lines");
+  }
   proto::HelperRequest request;
-  *request.mutable_symbolize() = UniqueAddresses(node);
-  if (request.symbolize().modules_size() > 0)
-    Ask(loop, reaper, request, kSymbolsTimeout, "names and lines");
   request.mutable_versions()->mutable_libraries()->Assign(libraries.begin(), libraries.end());
   if (!libraries.empty()) Ask(loop, reaper, request, kVersionsTimeout, "library versions");
   if (calls_.empty()) nothing_to_ask_ = loop.After(0s, [this] { Finish(); });

@@ -12,9 +12,13 @@
 namespace rankwatch {
 
 absl::Status LogFile::Open() {
-  std::error_code ignored;  // The open then fails, and says why.
-  std::filesystem::create_directories(path_.parent_path(), ignored);
-  fd_.Reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
+  fd_.Reset(open(path_.c_str(), kFlags, 0666));
+  if (!fd_.valid() && errno == ENOENT) {
+    std::error_code ignored;  // The open then fails, and says why.
+    std::filesystem::create_directories(path_.parent_path(), ignored);
+    fd_.Reset(open(path_.c_str(), kFlags, 0666));
+  }
   size_ = 0;
   return fd_.valid() ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot create a log");
 }

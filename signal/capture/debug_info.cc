@@ -77,9 +77,14 @@ std::string FunctionName(Dwarf_Die function, int depth = 0) {
   return name;
 }
 
-// Not dwarf_getscopes, which skips a lambda's body: it is nested in a function that does not
-// contain the address.
 std::optional<Dwarf_Die> FindFunction(Dwarf_Die unit, Dwarf_Addr address) {
+  // Most are at the top, and skipping the rest matters in the huge units of link-time optimization.
+  Dwarf_Die child;
+  for (int end = dwarf_child(&unit, &child); end == 0; end = dwarf_siblingof(&child, &child)) {
+    if (dwarf_tag(&child) == DW_TAG_subprogram && dwarf_haspc(&child, address) == 1) return child;
+  }
+  // Not dwarf_getscopes, which skips a lambda's body: it is nested in a function that does not
+  // contain the address.
   struct Search {
     Dwarf_Addr address;
     std::optional<Dwarf_Die> found;

@@ -73,7 +73,7 @@ const LoadedModule* LoadedModules::Find(uint64_t address) {
 }
 
 LoadedModule LoadedModules::Load(const Mapping& first) {
-  LoadedModule module = {.path = first.path, .bias = first.start};
+  LoadedModule module = {.path = first.path, .deleted = first.deleted, .bias = first.start};
   const std::vector<Elf64_Phdr> segments = ReadSegments(memory_, first.start);
   if (const auto load = std::ranges::find(segments, PT_LOAD, &Elf64_Phdr::p_type);
       load != segments.end()) {

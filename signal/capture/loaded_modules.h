@@ -14,6 +14,7 @@ namespace rankwatch {
 struct LoadedModule {
   std::string path;
   std::string build_id;       // Hexadecimal; empty if it has none.
+  bool deleted = false;       // `path` is no longer this file.
   uint64_t bias = 0;          // An address in memory, less the same address in the file.
   uint64_t eh_frame_hdr = 0;  // Its address in memory; 0 if there is none.
 };

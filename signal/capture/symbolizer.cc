@@ -26,6 +26,7 @@ struct ModuleFile {
 };
 
 absl::StatusOr<ModuleFile> Open(const proto::Module& wanted, const Dwfl_Callbacks& callbacks) {
+  if (!wanted.gap().empty()) return absl::FailedPreconditionError(wanted.gap());
   if (!wanted.path().starts_with('/')) return absl::NotFoundError("it has no file");
   ModuleFile file = {.session = {dwfl_begin(&callbacks), dwfl_end}};
   const char* path = wanted.path().c_str();
@@ -76,7 +77,8 @@ void AddNames(Dwfl_Module* module, proto::ModuleSymbols& symbols) {
   }
   for (int i = 0; i < frames.size(); ++i) {
     if (names[i].empty()) {
-      symbols.mutable_module()->set_gap("it is stripped, and no debug file was found");
+      symbols.mutable_module()->set_gap(
+          "it is stripped, at least in part, and no debug file was found");
     } else {
       frames[i].add_symbols()->set_function(
           Ellipsize(ToValidUtf8(Demangle(std::string(names[i]).c_str())), kMaxNameCharacters));
