@@ -50,7 +50,8 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
 [[gnu::noinline]] pid_t Fork(const SpawnOptions& options, char* const* argv, char* const* envp,
                              int error_fd) {
   const pid_t parent = getpid();
-  const pid_t pid = vfork();
+  // posix_spawn cannot set the parent-death signal.
+  const pid_t pid = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (pid == 0) RunChild(options, argv, envp, parent, error_fd);
   return pid;
 }

@@ -22,7 +22,7 @@ TEST(TextTest, PrintableTextHasNoControls) {
 }
 
 TEST(TextTest, AnyBytesBecomeStableTextThatCanBeCutAnywhere) {
-  std::mt19937 random(1);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   for (int round = 0; round < 2000; ++round) {
     std::string bytes(random() % 24, '\0');
     for (char& byte : bytes) byte = static_cast<char>(random());

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <functional>
 #include <memory>
+#include <numeric>
+#include <string>
 #include <thread>
 #include <unordered_map>
 #include <vector>
@@ -62,7 +64,7 @@ class Trainer {
 
 int ReadVariable(const char* name) {
   const char* value = std::getenv(name);
-  return value == nullptr ? 0 : std::atoi(value);
+  return value == nullptr ? 0 : std::stoi(value);
 }
 
 void Train(int rank, bool has_bad_word) {
@@ -70,8 +72,8 @@ void Train(int rank, bool has_bad_word) {
   Trainer trainer;
   for (int step = 1; step <= kSteps; ++step) {
     rankwatch::ReportStep(step);
-    std::vector<int64_t> batch;
-    for (int64_t i = 0; i < 100; ++i) batch.push_back((int64_t{step} * 100 + i) % kWords);
+    std::vector<int64_t> batch(100);
+    std::iota(batch.begin(), batch.end(), int64_t{step} * 100 % kWords);
     if (has_bad_word && step == 101) batch.push_back(kWords);
     const float loss = trainer.Step(batch);
     if (rank == 0 && step % 50 == 0) std::printf("step %d  loss %.4f\n", step, loss);

@@ -33,7 +33,7 @@ TEST(FunctionNamesTest, Shortens) {
 TEST(FunctionNamesTest, NeverEmptiesOrInflatesAnyName) {
   constexpr const char* kPieces[] = {"<", ">",        "(",  ")", "{",     "}",
                                      " ", "operator", "::", "a", "const", "{lambda()#1}"};
-  std::mt19937 random(3);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   for (int round = 0; round < 5000; ++round) {
     std::string name = "f";
     for (size_t i = random() % 30; i > 0; --i) name += kPieces[random() % std::size(kPieces)];

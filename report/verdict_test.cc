@@ -98,7 +98,7 @@ TEST(VerdictTest, NamesARankThatSurvivedSigkill) {
 }
 
 TEST(VerdictTest, NeverBlamesARankThatWeStoppedWhateverItThenDid) {
-  std::mt19937 random(4);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   for (int round = 0; round < 1000; ++round) {
     proto::Report report;
     proto::Node& node = *report.add_nodes();

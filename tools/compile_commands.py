@@ -22,7 +22,7 @@ def bazel(*words: str) -> str:
     return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def for_clang(arguments: list[str], execution_root: Path) -> list[str]:
+def for_clang(arguments: list[str], output_base: Path) -> list[str]:
     """Points clang at the headers that the environment's GCC uses."""
     prefix = Path(arguments[0]).parent.parent
     triple = Path(arguments[0]).name.removesuffix("-gcc")
@@ -38,8 +38,10 @@ def for_clang(arguments: list[str], execution_root: Path) -> list[str]:
     for word in words:
         if word in ("-MF", "-o"):
             next(words)
-        elif word.startswith(("bazel-out/", "external/")):
-            result.append(str((execution_root / word).resolve()))
+        elif word.startswith("bazel-out/"):
+            result.append(str(output_base / "execroot/rankwatch" / word))
+        elif word.startswith("external/"):
+            result.append(str(output_base / word))
         elif word != "-MD" and not word.startswith(GCC_ONLY_FLAGS):
             result.append(word)
     return result
@@ -47,7 +49,7 @@ def for_clang(arguments: list[str], execution_root: Path) -> list[str]:
 
 def generate() -> list[Command]:
     bazel("build", "//proto:all")
-    execution_root = Path(bazel("info", "execution_root").strip())
+    output_base = Path(bazel("info", "output_base").strip())
     graph = json.loads(bazel("aquery", "--output=jsonproto", 'mnemonic("CppCompile", //...)'))
     commands: dict[str, Command] = {}
     for action in graph["actions"]:
@@ -55,7 +57,7 @@ def generate() -> list[Command]:
         source = arguments[arguments.index("-c") + 1]
         if not source.startswith("bazel-out/"):
             commands[source] = Command(
-                directory=str(ROOT), file=source, arguments=for_clang(arguments, execution_root)
+                directory=str(ROOT), file=source, arguments=for_clang(arguments, output_base)
             )
     result = [commands[source] for source in sorted(commands)]
     (ROOT / "compile_commands.json").write_text(json.dumps(result, indent=1))

@@ -16,7 +16,7 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "nccl",
-    target_compatible_with = ["@platforms//:incompatible"],
+    target_compatible_with = ["@rankwatch//tools:impossible"],
 )
 """
 

@@ -8,7 +8,7 @@ NO_SANITIZERS = ["-asan", "-tsan", "-ubsan"]
 # For target_compatible_with: skipped unless --config=interop is given.
 NEEDS_INTEROP = select({
     "//tools:interop": [],
-    "//conditions:default": ["@platforms//:incompatible"],
+    "//conditions:default": ["//tools:impossible"],
 })
 
 def proto_cc_library(name, src, deps = [], grpc = False, **kwargs):

@@ -68,6 +68,7 @@ void ShimListener::Equip(int local_rank, Environment& environment) const {
 void ShimListener::CatchUp() {
   listener_->AcceptWaiting();
   std::vector<int> fds;
+  fds.reserve(connections_.size());
   for (const auto& [fd, connection] : connections_) fds.push_back(fd);
   for (const int fd : fds) Read(fd);
 }

@@ -36,7 +36,7 @@ std::optional<std::string> SearchPath(std::initializer_list<std::string> names,
   const std::string path = environment.contains("PATH") ? environment.at("PATH") : "/usr/bin:/bin";
   for (const std::string_view folder : absl::StrSplit(path, ':')) {
     for (const std::string& name : names) {
-      const std::string candidate = absl::StrCat(folder.empty() ? "." : folder, "/", name);
+      std::string candidate = absl::StrCat(folder.empty() ? "." : folder, "/", name);
       if (CheckAccess(candidate, X_OK).ok()) return candidate;
     }
   }
@@ -63,7 +63,7 @@ absl::StatusOr<std::string> FindPython(const Environment& environment) {
                         absl::StrCat("PYTHON_EXEC: ", path.status().message()));
   }
   if (const std::string active = ValueOf(environment, "VIRTUAL_ENV"); !active.empty()) {
-    if (const std::string path = active + "/bin/python"; CheckAccess(path, X_OK).ok()) return path;
+    if (std::string path = active + "/bin/python"; CheckAccess(path, X_OK).ok()) return path;
   }
   if (std::optional<std::string> found = SearchPath({"python", "python3"}, environment))
     return *found;

@@ -129,7 +129,7 @@ absl::StatusOr<Occurrence> Identify(const std::string& word) {
 absl::StatusOr<std::string> ValueFromEnvironment(const Flag& flag, const Environment& environment) {
   const std::string variable =
       "PET_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name, {{"-", "_"}}));
-  const std::string value = ValueOf(environment, variable);
+  std::string value = ValueOf(environment, variable);
   if (value.empty() || flag.value != nullptr) return value;
   bool on = false;
   if (absl::SimpleAtob(value, &on)) return on ? "1" : "";

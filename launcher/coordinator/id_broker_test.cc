@@ -31,7 +31,7 @@ class IdBrokerTest : public testing::Test {
 };
 
 TEST_F(IdBrokerTest, NobodyGetsTheIdUntilAllHaveAskedInWhateverOrder) {
-  std::mt19937 random(6);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   std::vector<std::string> requests = {"rank: 0 id: 'x'", "rank: 1", "rank: 2"};
   for (int use = 0; use < 20; ++use) {
     std::ranges::shuffle(requests, random);

@@ -81,7 +81,7 @@ TEST_F(LineMergerTest, ASourceThatClosesWhileItWaitsLosesNothing) {
 
 TEST_F(LineMergerTest, AnyInterleavingGivesEachSourcesLinesWholeAndInOrder) {
   constexpr int kSources = 5;
-  std::mt19937 random(5);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   std::vector<std::string> inputs(kSources);
   std::vector<std::string_view> unsent;
   for (int source = 0; source < kSources; ++source) {

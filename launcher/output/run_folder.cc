@@ -102,7 +102,7 @@ fs::path RankFolder(int attempt, int local_rank) {
 }
 
 fs::path ReportFolder(const proto::Report& report) {
-  const fs::path attempt = AttemptFolder(report.job().attempt());
+  fs::path attempt = AttemptFolder(report.job().attempt());
   if (!report.job().still_running()) return attempt;
   return attempt / absl::StrCat(kChildPrefix, report.verdict().crashed_pid());
 }
@@ -110,7 +110,7 @@ fs::path ReportFolder(const proto::Report& report) {
 absl::StatusOr<fs::path> CreateRunFolder(const fs::path& log_dir, const std::string& run_id) {
   std::error_code error;
   fs::create_directories(log_dir, error);
-  const fs::path run = log_dir / FolderName(run_id);
+  fs::path run = log_dir / FolderName(run_id);
   if (error || mkdir(run.c_str(), 0700) != 0) {
     return absl::ErrnoToStatus(error ? error.value() : errno,
                                "cannot write to " + log_dir.string());
@@ -136,7 +136,7 @@ absl::StatusOr<fs::path> StoreReport(const fs::path& run_folder, const proto::Re
   const fs::path folder = run_folder / ReportFolder(report);
   std::error_code ignored;  // The writes then fail, and say why.
   fs::create_directories(folder, ignored);
-  const fs::path text = folder / "report.txt";
+  fs::path text = folder / "report.txt";
   RW_RETURN_IF_ERROR(WriteFileAtomically(text, RenderFullReport(report)));
   RW_ASSIGN_OR_RETURN(const std::string json, RenderJsonReport(report));
   RW_RETURN_IF_ERROR(WriteFileAtomically(folder / kJsonName, json));

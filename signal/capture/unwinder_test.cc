@@ -43,7 +43,7 @@ TEST_F(UnwinderTest, FollowsALiveStackToItsEnd) {
 TEST_F(UnwinderTest, GarbageGivesOnlyFramesInCodeAndABoundedStack) {
   const Mapping stack = *std::ranges::find(map.mappings(), "[stack]", &Mapping::path);
   const Mapping code = *map.Find(reinterpret_cast<uintptr_t>(&UnwindHere));
-  std::mt19937_64 random(2);
+  std::mt19937_64 random(GTEST_FLAG_GET(random_seed));
   const auto within = [&](const Mapping& m) { return m.start + random() % (m.end - m.start); };
   for (int round = 0; round < 200; ++round) {
     std::vector<uint64_t> words(1024);

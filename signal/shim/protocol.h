@@ -47,13 +47,13 @@ inline constexpr int kMaxWaitSeconds = 60;
 
 enum class Event : uint32_t {
   // The process is about to die of a fault, and waits to be captured.
-  kFatalFault = 1,
+  kFatalFault,
   // The program's own handler is about to run. It may recover, or die where we cannot see it.
-  kHandledFault = 2,
+  kHandledFault,
   // A rank got a request signal from someone other than the agent.
-  kOutsideSignal = 3,
+  kOutsideSignal,
   // The last kHandledFault was not the end of the process.
-  kRecovered = 4,
+  kRecovered,
 };
 
 enum class PacketType : uint32_t {

@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
   }
   for (int i = 2; i < argc; ++i) {
     const std::pair<std::string, std::string> request = absl::StrSplit(argv[i], ':');
-    rankwatch::ExchangeOptions options = {.timeout = std::chrono::milliseconds(std::atoi(argv[1]))};
+    rankwatch::ExchangeOptions options = {.timeout = std::chrono::milliseconds(std::stoi(argv[1]))};
     for (const std::string_view member : absl::StrSplit(request.second, ',', absl::SkipEmpty())) {
       options.members.push_back(std::stoi(std::string(member)));
     }

@@ -134,7 +134,7 @@ FAULT(CallNull) {
 
 [[gnu::noinline]] void ParseRecord(int byte) { Overrun(byte); }
 
-FAULT(SmashStack) { ParseRecord(std::atoi(argument.c_str())); }
+FAULT(SmashStack) { ParseRecord(std::stoi(argument)); }
 
 // With a second thread alive, malloc holds its lock when it meets the broken list.
 FAULT(CorruptHeap) {

@@ -11,7 +11,7 @@ namespace faults {
 using Fault = void (*)(const std::string& argument);
 
 // Returns a dummy, so that it can initialize a static.
-bool Register(const char* name, Fault fault);
+bool Register(const char* name, Fault fault) noexcept;
 
 // The optimizer cannot see through these.
 inline int* volatile null_pointer = nullptr;

@@ -108,7 +108,7 @@ FAULT(RecoverByJumping) {
   static sigjmp_buf recovery;
   Handle(SIGSEGV, [](int) { siglongjmp(recovery, 1); });
   if (sigsetjmp(recovery, 1) == 0) ReadNull();
-  std::exit(std::atoi(argument.c_str()));
+  std::exit(std::stoi(argument));
 }
 
 // The classic probe for an instruction, which leaves the signal blocked.
@@ -120,7 +120,7 @@ void ProbeWithLongjmp() {
 
 FAULT(ProbeThenExit) {
   ProbeWithLongjmp();
-  std::exit(std::atoi(argument.c_str()));
+  std::exit(std::stoi(argument));
 }
 
 FAULT(ProbeThenCrashUnseen) {

@@ -19,7 +19,7 @@ std::map<std::string, Fault>& Registry() {
 
 int Variable(const char* name, int fallback) {
   const char* value = std::getenv(name);
-  return value == nullptr ? fallback : std::atoi(value);
+  return value == nullptr ? fallback : std::stoi(value);
 }
 
 std::string ReadyFile(int rank) {
@@ -40,7 +40,9 @@ void WaitForPeers(int own_rank) {
 
 }  // namespace
 
-bool Register(const char* name, Fault fault) { return Registry().emplace(name, fault).second; }
+bool Register(const char* name, Fault fault) noexcept {
+  return Registry().emplace(name, fault).second;
+}
 
 void ReadNull() { sink = *null_pointer; }
 
@@ -50,7 +52,7 @@ int main(int argc, char** argv) {
   if (argc < 3 || !faults::Registry().contains(argv[1])) return 64;
   const int rank = faults::Variable("RANK", 0);
   rankwatch::ReportStep(101);
-  if (rank != std::atoi(argv[2])) {
+  if (rank != std::stoi(argv[2])) {
     faults::WaitForTheCulprit(rank);
     return 0;
   }

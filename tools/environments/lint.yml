@@ -5,7 +5,9 @@ channels:
   - nodefaults
 dependencies:
   - buildifier=8
-  - clang-tools=20
+  - clang=22  # For the headers that come with the compiler.
+  # Before 22, clang-tidy also checks every library header, which takes four times as long.
+  - clang-tools=22
   - mypy=2
   - python=3.11
   - ruff=0.16
