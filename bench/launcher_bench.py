@@ -4,15 +4,20 @@ Usage: ./bazelw run --config=interop //bench:launcher [-- MEASURE...]
 """
 
 import argparse
+import os
 import re
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from threading import Barrier
 
-from launchers import MPIRUN, PYTHON, TORCHRUN, Launcher, read_proc, running, wait_until
+from launchers import MPIRUN, PYTHON, TIMEOUT, TORCHRUN, Launcher, read_proc, running, wait_until
 
 TRAIN = str(Path("examples/fashion_mnist_ddp.py").resolve())
 SEGFAULT = str(Path("examples/segfault_at_step.py").resolve())
@@ -93,35 +98,41 @@ class Bench:
     def footprint(self) -> Iterator[str]:
         return map(self.measure_footprint, (self.ours, TORCHRUN, MPIRUN))
 
-    def time_training(self, launcher: Launcher) -> tuple[float, float]:
-        """Returns the seconds from one step to a later one, and the launcher's CPU time in them."""
-        with running(launcher, 2, [PYTHON, TRAIN, "--epochs", "3"], self.folder) as job:
+    def cost_of_training(self, launcher: Launcher, together: Barrier) -> tuple[float, float]:
+        """Returns the CPU seconds of two epochs: the whole job's, and the launcher's."""
+        with running(launcher, 1, [PYTHON, TRAIN, "--epochs", "100"], self.folder) as job:
             assert job.process.stdout is not None
-            marks = []
-            for line in job.process.stdout:
-                if line.startswith("epoch 0  step 0 "):
-                    own = [p for p in job.processes() if "RANK=" not in read_proc(p, "environ")]
-                if line.startswith(("epoch 0  step 50 ", "epoch 2  step 450 ")):
-                    marks.append((time.perf_counter(), cpu_seconds(own)))
-            require(len(marks) == 2 and job.process.wait() == 0, "the job failed")
-        return marks[1][0] - marks[0][0], marks[1][1] - marks[0][1]
+            steps = (line for line in job.process.stdout if line.startswith("epoch"))
+            next(steps)
+            pids = list(job.processes())
+            own = [pid for pid in pids if "RANK=" not in read_proc(pid, "environ")]
+            # On one core both jobs meet the same noise, which here exceeds the target tenfold.
+            for thread in threads_of(pids):
+                os.sched_setaffinity(int(thread.name), {min(os.sched_getaffinity(0))})
+            together.wait(TIMEOUT)
+            marks = [
+                (cpu_seconds(pids), cpu_seconds(own))
+                for _ in islice((line for line in steps if " step 0 " in line), 3)
+            ]
+            together.wait(TIMEOUT)
+        require(len(marks) == 3, f"the job ended early under {launcher.name}")
+        return marks[2][0] - marks[0][0], marks[2][1] - marks[0][1]
 
     def slowdown(self) -> Iterator[str]:
         pairs = []
-        for turn in range(12):
-            order = (self.ours, TORCHRUN) if turn % 2 == 0 else (TORCHRUN, self.ours)
-            results = {launcher.name: self.time_training(launcher) for launcher in order}
-            pairs.append((results["rankwatch"], results["torchrun"]))
+        for _ in range(6):
+            measure = partial(self.cost_of_training, together=Barrier(2))
+            with ThreadPoolExecutor(2) as pool:
+                pairs.append(list(pool.map(measure, (self.ours, TORCHRUN))))
         changes = [100 * (ours[0] / theirs[0] - 1) for ours, theirs in pairs]
-        error = 2.2 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, for 95%.
+        error = 2.57 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, for 95%.
         ours, theirs = (
-            100 * sum(cpu for _, cpu in runs) / sum(seconds for seconds, _ in runs)
+            100 * sum(own for _, own in runs) / sum(whole for whole, _ in runs)
             for runs in zip(*pairs, strict=True)
         )
         yield (
-            f"healthy DDP job, 2 ranks: {statistics.mean(changes):+.1f}% +- {error:.1f}% time "
-            f"against torchrun (target 1%); launcher's share of a core: rankwatch {ours:.3f}%, "
-            f"torchrun {theirs:.3f}%"
+            f"healthy DDP job: {statistics.mean(changes):+.1f}% +- {error:.1f}% CPU time against "
+            f"torchrun (target 1%); launcher's share: rankwatch {ours:.2f}%, torchrun {theirs:.2f}%"
         )
 
     def time_large_crash(self, ranks: int) -> float:
@@ -143,9 +154,12 @@ class Bench:
             )
 
 
+def threads_of(pids: list[int]) -> list[Path]:
+    return [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
+
+
 def cpu_seconds(pids: list[int]) -> float:
-    threads = [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in threads_of(pids)) / 1e9
 
 
 MEASURES: dict[str, Callable[[Bench], Iterator[str]]] = {

@@ -67,8 +67,9 @@ Lines Bystanders(const proto::Report& report) {
 
 std::string HowTheRanksStopped(const proto::Report& report) {
   std::map<std::string, std::vector<int>> by_ending;
-  for (const proto::Rank* rank : AllRanks(report))
+  for (const proto::Rank* rank : AllRanks(report)) {
     by_ending[DescribeEnding(*rank)].push_back(rank->rank());
+  }
   std::string text;
   for (const auto& [ending, ranks] : by_ending) {
     absl::StrAppend(&text, text.empty() ? "" : "; ", FormatRanks(ranks), " ", ending);

@@ -139,8 +139,9 @@ bool IsStartUp(const Line& line) {
 std::string_view PlumbingOf(const Line& line) {
   static const LazyRE2 kFunction = {R"(std::(_Function_|function<|__invoke|__function::))"};
   static const LazyRE2 kPython = {R"((lib)?python[\d.]*t?(\.so.*)?)"};
-  if (line.name.starts_with("std::") && RE2::PartialMatch(line.name, *kFunction))
+  if (line.name.starts_with("std::") && RE2::PartialMatch(line.name, *kFunction)) {
     return "std::function";
+  }
   if (RE2::FullMatch(line.module, *kPython)) return "the Python interpreter";
   return IsSystemLibrary(line) ? "system libraries" : "";
 }
@@ -190,8 +191,9 @@ std::vector<std::string> BriefStack(const proto::Process& process, const proto::
                                     size_t max_lines) {
   std::vector<Line> lines = Expand(process, thread, Detail::kBrief);
   // Below this is the program's entry point, which may have no name.
-  if (lines.size() > 2 && lines[lines.size() - 2].name.starts_with("__libc_start_main"))
+  if (lines.size() > 2 && lines[lines.size() - 2].name.starts_with("__libc_start_main")) {
     lines.pop_back();
+  }
   if (!std::ranges::all_of(lines, IsStartUp)) {
     while (lines.size() > 1 && IsStartUp(lines.back())) lines.pop_back();
   }

@@ -33,8 +33,9 @@ TEST_F(StackTextTest, CountsOmittedFramesIntoARecursion) {
 }
 
 TEST_F(StackTextTest, KeepsTheFaultAndTheProgramsCallButFoldsWhatIsBetween) {
-  for (const char* name : {"pthread_kill", "raise", "abort", "malloc_printerr", "free"})
+  for (const char* name : {"pthread_kill", "raise", "abort", "malloc_printerr", "free"}) {
     Add(name, "libc.so.6");
+  }
   Add("main");
   Add("__libc_start_main", "libc.so.6");
   Add("_start");

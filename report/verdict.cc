@@ -30,8 +30,9 @@ std::string Whereabouts(const Blame& blame) {
                                   blame.crash != nullptr ? blame.crash->pid() : blame.first->pid());
   if (blame.crash != nullptr && !blame.crash->threads().empty()) {
     const proto::Thread& thread = blame.crash->threads(0);
-    if (thread.tid() != blame.crash->pid())
+    if (thread.tid() != blame.crash->pid()) {
       absl::StrAppend(&text, ", thread \"", thread.name(), "\"");
+    }
   }
   return text + ")";
 }
@@ -111,8 +112,9 @@ void ExplainCrash(const Blame& blame, bool still_running, proto::Verdict& verdic
   } else if (rank.ending().core_dumped() || ShellStatus(rank.ending()) != fault_status) {
     verdict.add_evidence("the process then " + DescribeEnding(rank));
   }
-  if (verdict.exit_status() == 0 || rank.force_killed() || !rank.has_failed_at_ms())
+  if (verdict.exit_status() == 0 || rank.force_killed() || !rank.has_failed_at_ms()) {
     verdict.set_exit_status(fault_status);
+  }
   AdviseOnFault(*blame.crash, verdict);
 }
 
@@ -210,8 +212,9 @@ proto::Verdict Decide(const proto::Report& report) {
     verdict.set_first_rank(blame.first->rank());
     verdict.set_exit_status(ShellStatus(blame.first->ending()));
   }
-  if (blame.kind == proto::Verdict::CRASH)
+  if (blame.kind == proto::Verdict::CRASH) {
     ExplainCrash(blame, report.job().still_running(), verdict);
+  }
   if (blame.kind == proto::Verdict::KILLED) ExplainKill(blame, verdict);
   if (blame.kind == proto::Verdict::EXIT) ExplainExit(blame, verdict);
   if (blame.kind != proto::Verdict::STOPPED && LostAPeer(*blame.first)) {

@@ -111,8 +111,9 @@ void Attempt::OnRankFailed(int local_rank) {
 void Attempt::OnChildCaptured(int local_rank, const proto::Process& child) {
   if (phase_ != Phase::kRunning) return;
   const int id = child_crashes_++;
-  if (id == kChildCrashesShown)
+  if (id == kChildCrashesShown) {
     services_.console.Say("more children have crashed; events.jsonl lists them");
+  }
   if (id >= kChildCrashesShown) return;
 
   proto::Node node;
@@ -148,8 +149,9 @@ void Attempt::OnSignal(const proto::Signal& signal) {
 
 void Attempt::Fail() {
   // This node need not wait to hear its own news from the coordinator.
-  if (phase_ == Phase::kRunning)
+  if (phase_ == Phase::kRunning) {
     Tell([](proto::AgentMessage& message) { message.set_failure(true); });
+  }
   Abort();
   // Not now: we may be in the middle of handling a rank's exit.
   settle_ = services_.loop.After(0s, [this] { Advance(); });

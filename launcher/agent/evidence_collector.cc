@@ -110,8 +110,9 @@ void EvidenceCollector::Close() {
 }
 
 void EvidenceCollector::OnCaptured(int local_rank, proto::Process process) {
-  if (process.pid() != ledger_.rank(local_rank).pid())
+  if (process.pid() != ledger_.rank(local_rank).pid()) {
     handlers_.on_child_captured(local_rank, process);
+  }
   ledger_.Captured(local_rank, std::move(process));
 }
 

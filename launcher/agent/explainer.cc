@@ -39,8 +39,9 @@ Explainer::Explainer(EventLoop& loop, ChildReaper& reaper, const proto::Node& no
 }
 
 void Explainer::CutShort() {
-  if (!calls_.empty())
+  if (!calls_.empty()) {
     explanation_.add_gaps("some names may be missing: there was no time to find them");
+  }
   Finish();
 }
 

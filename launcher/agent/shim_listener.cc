@@ -106,8 +106,9 @@ ShimListener::Progress ShimListener::AddPacket(std::string_view packet, Connecti
   std::memcpy(&prefix, packet.data(), sizeof(prefix));
   const std::string_view payload = packet.substr(sizeof(prefix));
   const bool is_header = prefix.type == shim::PacketType::kHeader;
-  if (prefix.version != shim::kVersion || is_header == connection.has_header)
+  if (prefix.version != shim::kVersion || is_header == connection.has_header) {
     return Progress::kBroken;
+  }
 
   proto::FaultSnapshot& snapshot = connection.message.snapshot;
   const auto append = [&](std::string& bytes, size_t limit) {

@@ -56,8 +56,9 @@ void SignalSource::Read(int fd, SignalPolicy::Route route) {
   const auto number = static_cast<int>(info.ssi_signo);
   const auto pid = static_cast<pid_t>(info.ssi_pid);
   if (number == SIGCHLD) reaper_.Reap(pid);
-  if (shim::IsRequestSignal(number))
+  if (shim::IsRequestSignal(number)) {
     receiver_(MakeSignal(number, info.ssi_code, pid, info.ssi_uid), route);
+  }
 }
 
 }  // namespace rankwatch

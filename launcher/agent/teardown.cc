@@ -68,8 +68,9 @@ Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
   }
   std::set<pid_t> shells;
   for (const int rank : ledger_.AliveRanks()) {
-    if (!ledger_.rank(rank).has_failed_at_ms() && IsShell(ledger_.rank(rank).pid()))
+    if (!ledger_.rank(rank).has_failed_at_ms() && IsShell(ledger_.rank(rank).pid())) {
       shells.insert(ledger_.rank(rank).pid());
+    }
   }
   // Looked for first, since a shell that dies gives its children away.
   const std::vector<ProcessStat> commands = FindForegroundCommands(shells);
@@ -99,12 +100,19 @@ void Teardown::AskToStop(int rank) {
         options_.stop_signal != 0 && record.outside_signal().number() == options_.stop_signal;
     kill(record.pid(), got_ours_too ? options_.stop_signal : signal_);
   }
-  if (ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T')
+  if (ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T') {
     kill(record.pid(), SIGCONT);
+  }
 }
 
 void Teardown::SayWhatWeWaitFor(const std::string& what) {
-  services_.console.Say(absl::StrCat("the attempt is over; waiting up to ",
+  std::vector<int> failed;
+  for (const proto::Rank& rank : ledger_.node().ranks()) {
+    if (rank.has_failed_at_ms()) failed.push_back(rank.rank());
+  }
+  std::string why = failed.empty() ? "the attempt is over" : FormatRanks(failed) + " failed";
+  if (options_.stop_signal != 0) why = "stopping on " + SignalName(options_.stop_signal);
+  services_.console.Say(absl::StrCat(why, "; waiting up to ",
                                      FormatMilliseconds(ToMilliseconds(services_.spec.grace)),
                                      " for ", what, " to end (Ctrl-C twice kills now)"));
 }
@@ -186,8 +194,9 @@ void Teardown::RemoveSharedMemory(const Sweeper::Result& swept) {
       },
       kSharedMemoryTimeout,
       [this](std::optional<bool> finished) {
-        if (!finished)
+        if (!finished) {
           ledger_.node().add_gaps("the job's files in /dev/shm could not be checked in time");
+        }
         options_.on_done();
       });
 }

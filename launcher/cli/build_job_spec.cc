@@ -59,8 +59,9 @@ absl::Status CheckSingleNode(const RunFlags& flags) {
 absl::Status ReadStore(const RunFlags& flags, JobSpec& spec) {
   constexpr char kLoopback[] = "127.0.0.1";
   const std::string backend = flags.Get("rdzv-backend", "static");
-  if (backend != "static" && backend != "c10d")
+  if (backend != "static" && backend != "c10d") {
     return BadValue("rdzv-backend", backend, "static or c10d");
+  }
   RW_ASSIGN_OR_RETURN(spec.master_port,
                       ParseInteger("master-port", flags.Get("master-port", "0"), 0, UINT16_MAX));
   spec.master_addr = flags.Get("master-addr", kLoopback);
@@ -163,8 +164,9 @@ std::vector<std::string> WarnOfIgnoredFlags(const RunFlags& flags, const Environ
 
 absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& environment,
                                      const std::function<absl::StatusOr<int>()>& count_gpus) {
-  if (flags.Has("print-completion"))
+  if (flags.Has("print-completion")) {
     return absl::InvalidArgumentError("--print-completion is not supported");
+  }
   const std::string now = absl::FormatTime("%Y%m%dT%H%M%S", absl::Now(), absl::UTCTimeZone());
   JobSpec spec = {.environment = environment,
                   .run_id = flags.Get("rdzv-id", absl::StrCat(now, "-", RandomHex(4))),

@@ -65,8 +65,9 @@ absl::StatusOr<std::string> FindPython(const Environment& environment) {
   if (const std::string active = ValueOf(environment, "VIRTUAL_ENV"); !active.empty()) {
     if (std::string path = active + "/bin/python"; CheckAccess(path, X_OK).ok()) return path;
   }
-  if (std::optional<std::string> found = SearchPath({"python", "python3"}, environment))
+  if (std::optional<std::string> found = SearchPath({"python", "python3"}, environment)) {
     return *found;
+  }
   return absl::NotFoundError(
       "there is no python on PATH: activate an environment, or set PYTHON_EXEC");
 }

@@ -147,8 +147,9 @@ absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words,
     RW_ASSIGN_OR_RETURN(Occurrence given, Identify(*(word - 1)));
     const std::string name(given.flag->name);
     if (given.flag->value == nullptr) {
-      if (given.value)
+      if (given.value) {
         return absl::InvalidArgumentError(absl::StrCat("--", name, " takes no value"));
+      }
       given.value = "1";
     } else if (!given.value) {
       if (word == words.end() || word->starts_with("--")) {

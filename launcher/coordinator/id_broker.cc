@@ -83,8 +83,9 @@ void IdBroker::Exchange(const proto::ExchangeIdRequest& request, TimePoint now,
 
 std::optional<TimePoint> IdBroker::NextDeadline() const {
   std::optional<TimePoint> next;
-  for (const auto& [key, round] : open_)
+  for (const auto& [key, round] : open_) {
     next = std::min(next.value_or(round.deadline), round.deadline);
+  }
   return next;
 }
 
@@ -133,8 +134,9 @@ absl::StatusOr<std::vector<int>> IdBroker::MembersOf(
       return absl::InvalidArgumentError(
           absl::StrCat("there is no rank ", rank, " in a job of ", world_size_));
     }
-    if (seen[rank])
+    if (seen[rank]) {
       return absl::InvalidArgumentError(absl::StrCat("rank ", rank, " is listed twice"));
+    }
     seen[rank] = true;
   }
   const int rank = request.rank();

@@ -46,6 +46,7 @@ std::optional<LibraryVersion> ReadFromName(std::string_view file_name) {
       {"cuDNN", {R"(libcudnn\.so\.([\d.]+))"}},
       {"cuBLAS", {R"(libcublas\.so\.([\d.]+))"}},
       {"Python", {R"((?:lib)?python(\d\.\d+t?)(?:\.so.*)?)"}},
+      {"glibc", {R"(libc-([\d.]+)\.so)"}},
       {"libmpi", {R"(libmpi\.so\.([\d.]+))"}},
       {"libstdc++", {R"(libstdc\+\+\.so\.([\d.]+))"}},
   };
@@ -71,7 +72,7 @@ std::optional<LibraryVersion> VersionOfLibrary(const std::string& path) {
   const std::string_view file_name = BaseName(path);
   const std::string_view stem = file_name.substr(0, file_name.find_first_of(".-"));
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-  if (stem == "libc") return LibraryVersion{"glibc", gnu_get_libc_version()};
+  if (file_name == "libc.so.6") return LibraryVersion{"glibc", gnu_get_libc_version()};
   if (stem == "_C" && folder.filename() == "torch") return ReadTorchVersion(folder);
   if (auto version = AskLibrary(path, stem)) return version;
   return ReadFromName(file_name);

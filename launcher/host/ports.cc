@@ -55,8 +55,9 @@ absl::StatusOr<PortReservation> TryToReserve(int wanted) {
 absl::StatusOr<PortReservation> ReservePort(int port) {
   absl::StatusOr<PortReservation> reservation = TryToReserve(port);
   constexpr int kMaxTries = 100;
-  for (int i = 1; port == 0 && !reservation.ok() && i < kMaxTries; ++i)
+  for (int i = 1; port == 0 && !reservation.ok() && i < kMaxTries; ++i) {
     reservation = TryToReserve(0);
+  }
   if (reservation.ok()) return reservation;
   const std::string_view cause = reservation.status().message();
   if (port == 0) return absl::UnavailableError(absl::StrCat("found no free port: ", cause));

@@ -39,8 +39,9 @@ void LineMerger::Tick(TimePoint now) {
   if (long_line_) return;
   std::erase_if(waiting_, [&](SourceId id) {
     const Source& source = sources_.at(id);
-    if (!IsBar(id) && now - source.last_input < prompt_delay_.value_or(Duration::max()))
+    if (!IsBar(id) && now - source.last_input < prompt_delay_.value_or(Duration::max())) {
       return false;
+    }
     Emit(id, source.held.size());
     return true;
   });

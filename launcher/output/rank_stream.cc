@@ -46,8 +46,9 @@ void RankStream::Finish() {
 
 std::vector<std::string> RankStream::LastLines() const {
   std::vector<std::string> lines(tail_.begin(), tail_.end());
-  if (std::string last = tail_splitter_.Unfinished(); !last.empty())
+  if (std::string last = tail_splitter_.Unfinished(); !last.empty()) {
     lines.push_back(std::move(last));
+  }
   return lines;
 }
 
@@ -78,8 +79,9 @@ size_t RankStream::ReadOnce() {
   run_log_.Append(to_.log, bytes);
   if (to_.console != nullptr) to_.console->Write(source_, bytes);
   Remember(bytes);
-  if (!to_.filters.empty())
+  if (!to_.filters.empty()) {
     filter_splitter_.Write(bytes, [this](const auto& line) { Filter(line); });
+  }
   return size;
 }
 

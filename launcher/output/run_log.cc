@@ -58,8 +58,9 @@ void RunLog::Open(std::function<void()> done) {
                   [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
                   [this, done = std::move(done)](const fs::path& folder) {
                     folder_ = folder;
-                    if (!folder.empty())
+                    if (!folder.empty()) {
                       events_ = std::make_shared<LogFile>(folder / "events.jsonl", UINT64_MAX);
+                    }
                     Record("run_started",
                            {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
                     done();
@@ -74,8 +75,9 @@ RunLog::File RunLog::Create(const fs::path& relative_path) {
 }
 
 void RunLog::Append(const File& file, std::string_view bytes) {
-  if (file)
+  if (file) {
     Submit(bytes.size(), [file, bytes = std::string(bytes)] { return file->Append(bytes); });
+  }
 }
 
 void RunLog::Close(File file) {
@@ -101,8 +103,9 @@ void RunLog::Store(const proto::Report& report, std::function<void(fs::path)> do
 }
 
 void RunLog::Drain() {
-  if (!writer_.Drain())
+  if (!writer_.Drain()) {
     WarnOnce(folder_.string() + " is not answering, so the logs are incomplete");
+  }
   WarnOfFailedWrite();
 }
 

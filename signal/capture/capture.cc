@@ -47,8 +47,9 @@ class StackRecorder {
       added.set_path(ToValidUtf8(module.path));
       added.set_build_id(module.build_id);
       // Nothing else could tell the symbolizer that the file at that path is another.
-      if (module.deleted && module.build_id.empty())
+      if (module.deleted && module.build_id.empty()) {
         added.set_gap("its file was replaced or deleted after it was loaded");
+      }
     }
     return entry->second;
   }

@@ -47,8 +47,9 @@ TEST_F(UnwinderTest, GarbageGivesOnlyFramesInCodeAndABoundedStack) {
   const auto within = [&](const Mapping& m) { return m.start + random() % (m.end - m.start); };
   for (int round = 0; round < 200; ++round) {
     std::vector<uint64_t> words(1024);
-    for (uint64_t& word : words)
+    for (uint64_t& word : words) {
       word = random() % 3 == 0 ? within(code) : random() % 2 == 0 ? within(stack) : random();
+    }
     Memory memory = Memory::OfSnapshot(
         stack.start, std::string(reinterpret_cast<char*>(words.data()), words.size() * 8), map);
     LoadedModules modules(map, memory);
