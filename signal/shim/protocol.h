@@ -23,11 +23,10 @@ inline constexpr int kRequestSignals[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGU
 
 template <size_t N>
 constexpr bool IsAmong(const int (&signals)[N], int signal) {
-  for (const int candidate : signals) {  // NOLINT(readability-use-anyofallof) {
+  for (const int candidate : signals) {
     if (candidate == signal) return true;
   }
-}
-return false;
+  return false;
 }
 constexpr bool IsFaultSignal(int signal) { return IsAmong(kFaultSignals, signal); }
 constexpr bool IsRequestSignal(int signal) { return IsAmong(kRequestSignals, signal); }
