@@ -64,8 +64,8 @@ class Job:
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",
             "PYTHONDONTWRITEBYTECODE": "1",
-            # The launcher ends in _exit, and the ranks are not ours to check.
-            "ASAN_OPTIONS": "detect_leaks=0",
+            # The launcher ends in _exit, and the ranks are not ours to check. See also .bazelrc.
+            "ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0",
             **dict([self.mark.split("=")]),
             **{name: str(value) for name, value in (env or {}).items()},
         }
