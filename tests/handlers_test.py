@@ -112,7 +112,9 @@ def test_a_program_sees_the_same_dispositions_as_without_the_shim(space):
 
 def test_keeps_the_users_own_preloads(space):
     library = ROOT / "tests/faults/libkernel.so"
-    job = space.run("cat", "/proc/self/maps", env={"LD_PRELOAD": library}).finish(0)
+    # A launcher that is built with ASan would refuse the preload itself.
+    env = {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0:detect_leaks=0"}
+    job = space.run("cat", "/proc/self/maps", env=env).finish(0)
     assert "libkernel.so" in job.stdout
     assert "librankwatch_shim.so" in job.stdout
 

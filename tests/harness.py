@@ -65,7 +65,7 @@ class Job:
             "NCCL_SOCKET_IFNAME": "lo",
             "PYTHONDONTWRITEBYTECODE": "1",
             # The launcher ends in _exit, and the ranks are not ours to check. See also .bazelrc.
-            "ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0",
+            "ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:disable_coredump=0",
             **dict([self.mark.split("=")]),
             **{name: str(value) for name, value in (env or {}).items()},
         }
