@@ -17,7 +17,11 @@ dependencies:
   - libgrpc=1.78.1
   - libprotobuf=6.33.5
   - libunwind=1.8.3
+  - onednn=3.13=omp_*
   - re2=2025.11.05
+  - ucc=1.8
+  - ucx=1.22
+  - zlib=1.3
   # Tests.
   - gmock=1.17
   - gtest=1.17
