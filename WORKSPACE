@@ -9,6 +9,7 @@ conda_repository(
     libraries = {
         "absl": [
             "absl_check",
+            "absl_crc32c",
             "absl_statusor",
             "absl_str_format",
             "absl_strings",
@@ -22,6 +23,7 @@ conda_repository(
         "libunwind": ["libunwind-generic"],
         "protobuf": ["protobuf"],
         "re2": ["re2"],
+        "ucc": ["ucc"],
     },
 )
 

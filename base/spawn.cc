@@ -1,5 +1,6 @@
 #include "base/spawn.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -34,6 +35,7 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   if (options.stdin_fd >= 0) dup2(options.stdin_fd, STDIN_FILENO);
   if (options.stdout_fd >= 0) dup2(options.stdout_fd, STDOUT_FILENO);
   if (options.stderr_fd >= 0) dup2(options.stderr_fd, STDERR_FILENO);
+  if (options.inherited_fd >= 0) fcntl(options.inherited_fd, F_SETFD, 0);
   if (options.open_file_limit) setrlimit(RLIMIT_NOFILE, &*options.open_file_limit);
   if (options.unblock_signals) {
     sigset_t none;

@@ -28,6 +28,8 @@ struct SpawnOptions {
   int stdin_fd = -1;
   int stdout_fd = -1;
   int stderr_fd = -1;
+  // Stays open in the child, under the same number.
+  int inherited_fd = -1;
   // False keeps the caller's signal mask.
   bool unblock_signals = true;
   std::optional<rlimit> open_file_limit;

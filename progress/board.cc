@@ -7,41 +7,55 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
-#include "progress/record.h"
+#include "base/status_macros.h"
 
 namespace rankwatch {
 namespace {
 
+constexpr RankwatchProgressRecord kFresh = {.magic = RANKWATCH_PROGRESS_MAGIC,
+                                            .version = RANKWATCH_PROGRESS_VERSION,
+                                            .step = -1,
+                                            .fault_step = -1};
+
 // A page each, so that a rank maps no record but its own.
 off_t OffsetOf(int local_rank) { return off_t{local_rank} * getpagesize(); }
+static_assert(sizeof(RankwatchProgressRecord) <= 4096);
 
 }  // namespace
 
 absl::StatusOr<ProgressBoard> ProgressBoard::Create(int ranks) {
-  UniqueFd file(memfd_create("rankwatch-progress", MFD_CLOEXEC));
-  constexpr RankwatchProgressRecord kFresh = {
-      .magic = RANKWATCH_PROGRESS_MAGIC, .version = RANKWATCH_PROGRESS_VERSION, .step = -1};
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (!file.valid() ||
-        pwrite(file.get(), &kFresh, sizeof(kFresh), OffsetOf(rank)) != sizeof(kFresh)) {
-      return absl::ErrnoToStatus(errno, "cannot create the progress records");
-    }
-  }
-  return ProgressBoard(std::move(file));
+  ProgressBoard board(UniqueFd(memfd_create("rankwatch-progress", MFD_CLOEXEC)));
+  if (!board.file_.valid()) return absl::ErrnoToStatus(errno, "cannot create progress records");
+  for (int rank = 0; rank < ranks; ++rank) RW_RETURN_IF_ERROR(board.Write(rank, kFresh));
+  return board;
 }
 
 std::string ProgressBoard::Locator(int local_rank) const {
   return absl::StrCat(OffsetOf(local_rank), ":", PathOfDescriptor(file_.get()));
 }
 
-std::optional<int64_t> ProgressBoard::LastStep(int local_rank) const {
+absl::Status ProgressBoard::StageFault(int local_rank, InjectedFault fault, int64_t step) {
+  RankwatchProgressRecord record = kFresh;
+  record.fault = static_cast<uint32_t>(fault);
+  record.fault_step = step;
+  return Write(local_rank, record);
+}
+
+std::optional<RankwatchProgressRecord> ProgressBoard::Read(int local_rank) const {
   // Read, not mapped: a rank that truncates the file must not be able to crash the launcher.
   RankwatchProgressRecord record = {};
   if (pread(file_.get(), &record, sizeof(record), OffsetOf(local_rank)) != sizeof(record) ||
-      record.magic != RANKWATCH_PROGRESS_MAGIC || record.step < 0) {
+      record.magic != RANKWATCH_PROGRESS_MAGIC) {
     return std::nullopt;
   }
-  return record.step;
+  return record;
+}
+
+absl::Status ProgressBoard::Write(int local_rank, const RankwatchProgressRecord& record) {
+  if (pwrite(file_.get(), &record, sizeof(record), OffsetOf(local_rank)) != sizeof(record)) {
+    return absl::ErrnoToStatus(errno, "cannot write a progress record");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace rankwatch

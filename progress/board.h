@@ -8,6 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
+#include "progress/fault.h"
+#include "progress/record.h"
 
 namespace rankwatch {
 
@@ -20,10 +22,15 @@ class ProgressBoard {
   // The rank's value of RANKWATCH_PROGRESS.
   std::string Locator(int local_rank) const;
 
-  std::optional<int64_t> LastStep(int local_rank) const;
+  // Has the rank commit `fault` when it reports `step`. Call before the rank starts.
+  absl::Status StageFault(int local_rank, InjectedFault fault, int64_t step);
+
+  // A copy of the record, or nullopt if it is ruined. The rank may have written anything to it.
+  std::optional<RankwatchProgressRecord> Read(int local_rank) const;
 
  private:
   explicit ProgressBoard(UniqueFd file) : file_(std::move(file)) {}
+  absl::Status Write(int local_rank, const RankwatchProgressRecord& record);
 
   UniqueFd file_;
 };

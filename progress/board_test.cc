@@ -22,8 +22,21 @@ TEST(ProgressBoardTest, KeepsTheStepOfARankThatWasKilled) {
         raise(SIGKILL);
       },
       testing::KilledBySignal(SIGKILL), "");
-  EXPECT_EQ(board.LastStep(2), 42);
-  EXPECT_EQ(board.LastStep(1), std::nullopt);
+  EXPECT_EQ(board.Read(2)->step, 42);
+  EXPECT_EQ(board.Read(1)->step, -1);
+}
+
+TEST(ProgressBoardTest, AStagedFaultFiresAtItsStepAndNoEarlier) {
+  ProgressBoard board = *ProgressBoard::Create(1);
+  ASSERT_TRUE(board.StageFault(0, InjectedFault::kKill, 7).ok());
+  const std::string locator = board.Locator(0);
+  EXPECT_EXIT(
+      {
+        setenv(RANKWATCH_PROGRESS_VARIABLE, locator.c_str(), 1);
+        for (int step = -1; step < 20; ++step) ReportStep(step);
+      },
+      testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(board.Read(0)->step, 7);
 }
 
 TEST(ProgressBoardTest, ReportingIsHarmlessWithABadLocator) {

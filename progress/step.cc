@@ -1,44 +1,43 @@
 #include "progress/step.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <atomic>
-#include <cstdlib>
+#include <csignal>
 
-#include "base/unique_fd.h"
-#include "progress/record.h"
+#include "progress/fault.h"
+#include "progress/own_record.h"
 
 namespace rankwatch {
 namespace {
 
-RankwatchProgressRecord* MapOwnRecord() {
-  const char* locator = std::getenv(RANKWATCH_PROGRESS_VARIABLE);
-  if (locator == nullptr) return nullptr;
-  char* colon = nullptr;
-  const off_t offset = std::strtoll(locator, &colon, 10);
-  if (*colon != ':') return nullptr;
-
-  constexpr off_t kSize = sizeof(RankwatchProgressRecord);
-  const UniqueFd file(open(colon + 1, O_RDWR | O_CLOEXEC));
-  struct stat info = {};
-  if (!file.valid() || fstat(file.get(), &info) != 0 || info.st_size - kSize < offset) {
-    return nullptr;
+[[gnu::noinline]] void CommitInjectedFault(InjectedFault fault) {
+  static const volatile int* volatile nowhere = nullptr;
+  switch (fault) {
+    case InjectedFault::kSegv:
+      (void)*nowhere;
+      break;
+    case InjectedFault::kKill:
+      raise(SIGKILL);
+      break;
+    case InjectedFault::kStop:
+      raise(SIGSTOP);
+      break;
+    case InjectedFault::kHang:
+      while (true) pause();
   }
-  void* memory = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), offset);
-  if (memory == MAP_FAILED) return nullptr;
-  auto* record = static_cast<RankwatchProgressRecord*>(memory);
-  if (record->magic == RANKWATCH_PROGRESS_MAGIC) return record;
-  munmap(memory, kSize);
-  return nullptr;
 }
 
 }  // namespace
 
 void ReportStep(int64_t step) {
-  static RankwatchProgressRecord* const record = MapOwnRecord();
-  if (record != nullptr) std::atomic_ref(record->step).store(step, std::memory_order_relaxed);
+  RankwatchProgressRecord& record = OwnRecord();
+  std::atomic_ref(record.step).store(step, std::memory_order_relaxed);
+  std::atomic_ref fault_step(record.fault_step);
+  if (step >= 0 && step == fault_step.load(std::memory_order_relaxed)) {
+    fault_step.store(-1, std::memory_order_relaxed);
+    CommitInjectedFault(static_cast<InjectedFault>(record.fault));
+  }
 }
 
 }  // namespace rankwatch

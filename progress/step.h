@@ -6,8 +6,8 @@
 namespace rankwatch {
 
 // Tells the launcher which step this rank is working on, so that a report can say when it failed.
-// After the first call this is one store to memory. It does nothing outside the launcher.
-// Thread-safe.
+// A fault that --inject has staged for this step happens in here. After the first call this is one
+// store to memory. It does nothing outside the launcher. Thread-safe.
 void ReportStep(int64_t step);
 
 }  // namespace rankwatch

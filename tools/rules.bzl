@@ -1,6 +1,7 @@
 """The project's few build macros."""
 
 load("@conda//:prefix.bzl", "PREFIX")
+load("@cuda//:toolkit.bzl", "TOOLKIT")
 
 # For code that runs inside other programs, or crashes on purpose.
 NO_SANITIZERS = ["-asan", "-tsan", "-ubsan"]
@@ -65,6 +66,55 @@ def cc_unit(name, deps = [], test_deps = [], **kwargs):
             deps = [name, "@conda//:gtest_main"] + test_deps,
         )
 
+def shared_library(name, exports, srcs = [], deps = [], linkopts = [], **kwargs):
+    """A shared library that holds all its dependencies' code, and exports only what it names.
+
+    Args:
+      name: its file name, and its soname.
+      exports: a version script.
+      srcs: its own sources.
+      deps: its dependencies.
+      linkopts: more flags for the linker.
+      **kwargs: passed to the cc_binary.
+    """
+    native.cc_binary(
+        name = name,
+        srcs = srcs,
+        linkopts = ["-Wl,-soname,{},--version-script=$(location {})".format(name, exports)] + linkopts,
+        linkshared = True,
+        deps = deps + [exports],
+        **kwargs
+    )
+
+def cuda_kernels(name, src, hdrs, symbol, **kwargs):
+    """Compiles kernels to a fat binary, and that to an array; see device/cuda/kernel.h.
+
+    Args:
+      name: the cc_library to define.
+      src: the .cu file.
+      hdrs: what it includes, besides kernel.h.
+      symbol: the name of the array.
+      **kwargs: passed to the cc_library.
+    """
+
+    # Machine code for Turing, Ampere and Hopper, and PTX that the driver compiles for later GPUs.
+    targets = ["-gencode=arch=compute_{0},code=sm_{0}".format(gpu) for gpu in [75, 80, 90]]
+    targets.append("-gencode=arch=compute_90,code=compute_90")
+    native.genrule(
+        name = name + "_image",
+        srcs = [src, "//device/cuda:kernel.h"] + hdrs,
+        outs = [name + "_image.cc"],
+        cmd = " && ".join([
+            "'{}/bin/nvcc' -ccbin '{}/bin/x86_64-conda-linux-gnu-g++' -std=c++20 -Werror all-warnings -I. -fatbin -no-compress {} -o $@.fatbin $(location {})".format(TOOLKIT, PREFIX, " ".join(targets), src),
+            "echo 'alignas(16) extern const unsigned char {}[] = {{' >$@".format(symbol),
+            "od -An -v -tu1 $@.fatbin | sed 's/[0-9]\\+/&,/g' >>$@",
+            "echo '};' >>$@",
+            "rm $@.fatbin",
+        ]),
+        target_compatible_with = [] if TOOLKIT else ["//tools:impossible"],
+    )
+    native.cc_library(name = name, srcs = [name + "_image.cc"], **kwargs)
+
 def _python_script(name, arguments):
     """A script that runs the build environment's Python from the root of the runfiles."""
     native.genrule(
@@ -92,7 +142,7 @@ def python_binary(name, src, data = [], **kwargs):
         **kwargs
     )
 
-def end_to_end_test(name, data = [], tags = [], interop = False):
+def end_to_end_test(name, data = [], tags = [], interop = False, size = "medium"):
     """Runs NAME.py with pytest against //:dist.
 
     Args:
@@ -100,11 +150,12 @@ def end_to_end_test(name, data = [], tags = [], interop = False):
       data: what it needs besides the harness and the launcher.
       tags: more tags.
       interop: whether it needs PyTorch or MPI, and so runs only under --config=interop.
+      size: as for any test.
     """
     source = "{}/{}.py".format(native.package_name(), name)
     native.sh_test(
         name = name,
-        size = "medium",
+        size = size,
         srcs = _python_script(name, "-m pytest -p no:cacheprovider -q -rs --tb=short " + source),
         data = data + [name + ".py", "//:dist", "//tests:harness"],
         # Unsandboxed, as users run it: the sandbox has a process tree and a /dev/shm of its own.

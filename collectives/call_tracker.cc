@@ -1,0 +1,72 @@
+#include "collectives/call_tracker.h"
+
+#include <utility>
+
+namespace rankwatch {
+namespace {
+
+// A long queue must not crowd other communicators, or the finished calls, out of the journal.
+constexpr size_t kPendingCallsRecorded = 6;
+
+}  // namespace
+
+uint64_t CallTracker::Issue(const Call& call) {
+  const std::lock_guard lock(mutex_);
+  Entry entry = {call, call.is_point_to_point() ? ++transfers_ : ++collectives_, nullptr};
+  if (pending_.size() < kPendingCallsRecorded && !aborted_) {
+    entry.record = journal_->Add(name_, entry.sequence, call,
+                                 pending_.empty() ? CallState::kRunning : CallState::kQueued);
+  }
+  pending_.push_back(entry);
+  if (keep_history_) history_.push_back(call);
+  return collectives_ + transfers_ - 1;
+}
+
+void CallTracker::FinishOldest() {
+  const std::lock_guard lock(mutex_);
+  if (aborted_) return;
+  Journal::SetState(pending_.front().record, CallState::kDone);
+  pending_.pop_front();
+  finished_.store(finished() + 1, std::memory_order_release);
+  if (pending_.empty()) return;
+  Entry& next = pending_.front();
+  if (next.record == nullptr) {
+    next.record = journal_->Add(name_, next.sequence, next.call, CallState::kRunning);
+  } else {
+    Journal::SetState(next.record, CallState::kRunning);
+  }
+}
+
+void CallTracker::Abort() {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(aborted_, true)) return;
+  for (const Entry& entry : pending_) Journal::SetState(entry.record, CallState::kAborted);
+}
+
+std::optional<CallTracker::Pending> CallTracker::Oldest() const {
+  const std::lock_guard lock(mutex_);
+  if (pending_.empty()) return std::nullopt;
+  return Pending{finished(), pending_.front().sequence, pending_.front().call};
+}
+
+uint64_t CallTracker::collectives_issued() const {
+  const std::lock_guard lock(mutex_);
+  return collectives_;
+}
+
+std::vector<Call> CallTracker::TakeHistory() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(history_, {});
+}
+
+void CallTracker::SetDisagreement(Disagreement disagreement) {
+  const std::lock_guard lock(mutex_);
+  disagreement_ = std::move(disagreement);
+}
+
+std::optional<CallTracker::Disagreement> CallTracker::disagreement() const {
+  const std::lock_guard lock(mutex_);
+  return disagreement_;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,67 @@
+#include "collectives/nccl/nccl_backend.h"
+
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "collectives/nccl/nccl_transport.h"
+
+namespace rankwatch {
+namespace {
+
+class NcclBackend final : public Backend {
+ public:
+  explicit NcclBackend(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  Traits traits() const override { return {.name = "nccl", .self_sufficient = false}; }
+
+  absl::StatusOr<std::shared_ptr<Transport>> Connect(std::shared_ptr<Group> group) override {
+    auto transport = std::make_shared<NcclTransport>(std::move(group), device_);
+    {
+      // Listed first, since an abort can come while it is connecting.
+      const std::lock_guard lock(mutex_);
+      transports_.push_back(transport);
+    }
+    if (absl::Status status = transport->Connect(); !status.ok()) return status;
+    return transport;
+  }
+
+  void Poll() override {
+    for (const auto& transport : List()) transport->Poll();
+  }
+
+  void Close() override {
+    for (const auto& transport : List()) transport->Close();
+  }
+
+  void Abort() override {
+    const std::vector<std::shared_ptr<NcclTransport>> transports = List();
+    ContextOf(*device_)->RunRegardless([&] {
+      // As a group, all flags rise before the first abort waits. One by one, an abort could wait
+      // forever behind the kernel of another communicator.
+      ncclGroupStart();
+      for (const auto& transport : transports) {
+        if (ncclComm_t handle = transport->ReleaseHandle()) ncclCommAbort(handle);
+      }
+      ncclGroupEnd();
+    });
+  }
+
+ private:
+  std::vector<std::shared_ptr<NcclTransport>> List() {
+    const std::lock_guard lock(mutex_);
+    return transports_;
+  }
+
+  const std::shared_ptr<Device> device_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<NcclTransport>> transports_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewNcclBackend(std::shared_ptr<Device> device) {
+  return std::make_unique<NcclBackend>(std::move(device));
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,169 @@
+#include "collectives/ucc/ucc_backend.h"
+
+#include <cstring>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "base/polling.h"
+#include "base/status_macros.h"
+#include "collectives/host_transport.h"
+#include "collectives/ucc/ucc_call.h"
+
+namespace rankwatch {
+namespace {
+
+absl::Status Check(std::string_view what, ucc_status_t status) {
+  if (status == UCC_OK) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("UCC cannot ", what, ": ", ucc_status_string(status),
+                                             "; check UCX_NET_DEVICES and UCX_TLS"));
+}
+
+// A context and a team for one group. After an abort they are left alone, since destroying them
+// waits for the peers.
+class UccTransport final : public HostTransport {
+ public:
+  explicit UccTransport(std::shared_ptr<Group> group) : HostTransport(std::move(group)) {}
+
+  absl::Status Connect(ucc_lib_h library) {
+    ucc_context_config_h config = nullptr;
+    RW_RETURN_IF_ERROR(
+        Check("read its settings", ucc_context_config_read(library, nullptr, &config)));
+    const absl::Cleanup release = [config] { ucc_context_config_release(config); };
+    const ucc_context_params_t context_params = {.mask = UCC_CONTEXT_PARAM_FIELD_OOB,
+                                                 .oob = SideChannel()};
+    ucc_status_t status = ucc_context_create(library, &context_params, config, &context_);
+    RW_RETURN_IF_ERROR(side_channel_status_);
+    RW_RETURN_IF_ERROR(Check("open the network", status));
+
+    const ucc_team_params_t team_params = {
+        .mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_OOB,
+        .ep = static_cast<uint64_t>(group().rank),
+        .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
+        .oob = SideChannel()};
+    RW_RETURN_IF_ERROR(Check("connect", ucc_team_create_post(&context_, 1, &team_params, &team_)));
+    const TimePoint deadline = Clock::now() + group().timeout;
+    status = Drive(
+        [&] { return Clock::now() < deadline ? ucc_team_create_test(team_) : UCC_ERR_TIMED_OUT; });
+    RW_RETURN_IF_ERROR(side_channel_status_);
+    return Check("connect", status);
+  }
+
+  // A call can end while UCX still holds bytes that a peer is waiting for.
+  void ProgressIfIdle() {
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && context_ != nullptr) {
+      ucc_context_progress(context_);
+    }
+  }
+
+  void Close() {
+    const std::lock_guard lock(mutex_);
+    Drive([this] { return ucc_team_destroy(team_); });
+    ucc_context_destroy(std::exchange(context_, nullptr));
+  }
+
+ private:
+  bool Run(const Request& request) override {
+    const std::lock_guard lock(mutex_);
+    UccCall call(request, group().rank, group().size());
+    const ucc_status_t posted = call.Post(team_);
+    const ucc_status_t status = posted == UCC_OK ? Drive([&] { return call.Test(); }) : posted;
+    if (status == UCC_OK) return call.Finish(), true;
+    group()
+        .halt
+        ->Raise(
+            posted == UCC_ERR_NOT_SUPPORTED ? FailureKind::kProgram : FailureKind::kPeerLost,
+            absl::StrCat("UCC failed in ", Describe(request.call), ": ", ucc_status_string(status)))
+        .IgnoreError();
+    return false;
+  }
+
+  // A call whose peer has died stays in progress, so only the halt ends this.
+  ucc_status_t Drive(absl::FunctionRef<ucc_status_t()> test) {
+    for (const Backoff backoff; !group().halt->raised(); backoff.Pause()) {
+      // Long transfers need many turns, and must not get one a nap.
+      constexpr int kTurns = 64;
+      for (int turn = 0; turn < kTurns; ++turn) {
+        if (const ucc_status_t status = test(); status <= UCC_OK) return status;
+        ucc_context_progress(context_);
+      }
+    }
+    return UCC_INPROGRESS;
+  }
+
+  // UCC expects an exchange that it can poll. Ours is done by the time it starts polling.
+  ucc_oob_coll_t SideChannel() {
+    return {.allgather =
+                [](void* own, void* all, size_t bytes, void* self, void** request) {
+                  *request = self;
+                  return static_cast<UccTransport*>(self)->Exchange(own, all, bytes);
+                },
+            .req_test = [](void*) { return UCC_OK; },
+            .req_free = [](void*) { return UCC_OK; },
+            .coll_info = this,
+            .n_oob_eps = static_cast<uint32_t>(group().size()),
+            .oob_ep = static_cast<uint32_t>(group().rank)};
+  }
+
+  ucc_status_t Exchange(const void* own, void* all, size_t bytes) {
+    const auto parts = group().bootstrap->AllGather({static_cast<const char*>(own), bytes});
+    side_channel_status_.Update(parts.status());
+    if (!parts.ok()) return UCC_ERR_NO_MESSAGE;
+    for (size_t i = 0; i < parts->size(); ++i) {
+      (*parts)[i].copy(static_cast<char*>(all) + i * bytes, bytes);
+    }
+    return UCC_OK;
+  }
+
+  std::mutex mutex_;  // Held while UCC is used.
+  ucc_context_h context_ = nullptr;
+  ucc_team_h team_ = nullptr;
+  absl::Status side_channel_status_;
+};
+
+class UccBackend final : public Backend {
+ public:
+  explicit UccBackend(ucc_lib_h library) : library_(library) {}
+
+  Traits traits() const override { return {.name = "ucc", .self_sufficient = false}; }
+
+  absl::StatusOr<std::shared_ptr<Transport>> Connect(std::shared_ptr<Group> group) override {
+    auto transport = std::make_shared<UccTransport>(std::move(group));
+    RW_RETURN_IF_ERROR(transport->Connect(library_));
+    const std::lock_guard lock(mutex_);
+    return transports_.emplace_back(std::move(transport));
+  }
+
+  void Poll() override {
+    const std::lock_guard lock(mutex_);
+    for (const auto& transport : transports_) transport->ProgressIfIdle();
+  }
+
+  void Close() override {
+    const std::lock_guard lock(mutex_);
+    for (const auto& transport : transports_) transport->Close();
+    ucc_finalize(library_);
+  }
+
+ private:
+  ucc_lib_h library_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<UccTransport>> transports_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> NewUccBackend() {
+  ucc_lib_config_h config = nullptr;
+  RW_RETURN_IF_ERROR(Check("read its settings", ucc_lib_config_read(nullptr, nullptr, &config)));
+  const absl::Cleanup release = [config] { ucc_lib_config_release(config); };
+  const ucc_lib_params_t params = {.mask = UCC_LIB_PARAM_FIELD_THREAD_MODE,
+                                   .thread_mode = UCC_THREAD_MULTIPLE};
+  ucc_lib_h library = nullptr;
+  RW_RETURN_IF_ERROR(Check("start", ucc_init(&params, config, &library)));
+  return std::make_unique<UccBackend>(library);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,74 @@
+#ifndef RANKWATCH_DEVICE_CUDA_CUDA_CONTEXT_H_
+#define RANKWATCH_DEVICE_CUDA_CUDA_CONTEXT_H_
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "device/device.h"
+
+namespace rankwatch {
+
+// The one door to CUDA for one GPU. It owns every handle, so that an abort can free them all while
+// the program still holds our objects. None of its functions waits for an abort. Thread-safe.
+class CudaContext {
+ public:
+  CudaContext(int ordinal, std::shared_ptr<Halt> halt)
+      : ordinal_(ordinal), halt_(std::move(halt)) {}
+
+  const std::shared_ptr<Halt>& halt() const { return halt_; }
+
+  // Runs `call`, which must not wait for the GPU, with this GPU current, unless the context is
+  // closed. An error that is not the caller's own mistake raises the halt.
+  absl::Status Run(std::string_view what, absl::FunctionRef<cudaError_t()> call);
+
+  // The same for a teardown, which goes on after any error and may block.
+  void RunRegardless(absl::FunctionRef<void()> call);
+
+  // Polls `query`, which is cudaStreamQuery or the like, for at most `patience`.
+  absl::StatusOr<bool> Poll(Duration patience, absl::FunctionRef<cudaError_t()> query);
+
+  absl::StatusOr<void*> Allocate(size_t bytes, MemoryKind kind);
+  void Free(void* memory);
+  // Whether it is ordinary host memory, which CUDA knows nothing of.
+  absl::StatusOr<bool> IsPageable(const void* memory);
+  absl::StatusOr<cudaStream_t> CreateStream();
+
+  // Records an event, which the caller hands back. That makes no call to CUDA.
+  absl::StatusOr<cudaEvent_t> RecordEvent(cudaStream_t stream);
+  void ReturnEvent(cudaEvent_t event);
+
+  // Has Close call `release` first, for handles of the libraries on top of CUDA.
+  void AtClose(std::function<void()> release);
+
+  // Frees everything. It works after a sticky error too.
+  void Close();
+  void Abandon();
+
+ private:
+  // Does not lock once the context is closed, since a teardown may be stuck with the lock.
+  std::unique_lock<std::timed_mutex> LockIfOpen();
+  absl::Status Judge(std::string_view what, cudaError_t error);
+
+  const int ordinal_;
+  const std::shared_ptr<Halt> halt_;
+  std::atomic<bool> closed_ = false;
+  std::timed_mutex mutex_;  // Held during each call, and guards the next four.
+  std::map<void*, MemoryKind> memory_;
+  std::vector<cudaStream_t> streams_;
+  std::vector<cudaEvent_t> events_;
+  std::vector<std::function<void()>> releases_;
+  std::mutex spares_mutex_;
+  std::vector<cudaEvent_t> spare_events_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_DEVICE_CUDA_CUDA_CONTEXT_H_
