@@ -120,12 +120,12 @@ class Bench:
 
     def slowdown(self) -> Iterator[str]:
         pairs = []
-        for _ in range(6):
+        for _ in range(40):
             measure = partial(self.cost_of_training, together=Barrier(2))
             with ThreadPoolExecutor(2) as pool:
                 pairs.append(list(pool.map(measure, (self.ours, TORCHRUN))))
         changes = [100 * (ours[0] / theirs[0] - 1) for ours, theirs in pairs]
-        error = 2.57 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, for 95%.
+        error = 2.02 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, for 95%.
         ours, theirs = (
             100 * sum(own for _, own in runs) / sum(whole for whole, _ in runs)
             for runs in zip(*pairs, strict=True)

@@ -8,6 +8,7 @@
 
 #include "re2/re2.h"
 #include "report/evidence.h"
+#include "report/runtime_text.h"
 
 namespace rankwatch {
 namespace {
@@ -57,6 +58,8 @@ const proto::Process* FindCrash(const proto::Rank& rank) {
 }
 
 proto::Verdict::Kind KindOf(const proto::Rank& rank) {
+  if (rank.runtime().failure() == proto::Runtime::GPU_ERROR) return proto::Verdict::GPU_ERROR;
+  if (rank.runtime().failure() == proto::Runtime::PROGRAM) return proto::Verdict::EXIT;
   if (FindCrash(rank) != nullptr || IsCrashSignal(rank.ending().signal())) {
     return proto::Verdict::CRASH;
   }
@@ -80,6 +83,10 @@ std::string_view LastWords(const proto::Rank& rank) {
 
 // A rank that failed later in another way may only be an echo, and is not blamed.
 bool FailedAlike(const proto::Rank& a, const proto::Rank& b) {
+  if (FailedInRuntime(a) || FailedInRuntime(b)) {
+    return a.runtime().failure() == b.runtime().failure() &&
+           a.runtime().failure_message() == b.runtime().failure_message();
+  }
   const proto::Process* crash_a = FindCrash(a);
   const proto::Process* crash_b = FindCrash(b);
   if (crash_a != nullptr && crash_b != nullptr) return CrashSite(*crash_a) == CrashSite(*crash_b);
@@ -121,6 +128,47 @@ void PreferEarlierChildCrash(const proto::Report& report, Blame& blame) {
   }
 }
 
+Blame BlameRanks(const proto::Report& report, proto::Verdict::Kind kind, std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  Blame blame = {.kind = kind, .culprits = std::move(ranks)};
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      if (blame.culprits.empty() || rank.rank() != blame.culprits.front()) continue;
+      blame.node = &node;
+      blame.first = &rank;
+    }
+  }
+  return blame;
+}
+
+Blame BlameLostNodes(const proto::Report& report) {
+  std::vector<int> ranks;
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      if (node.lost()) ranks.push_back(rank.rank());
+    }
+  }
+  return ranks.empty() ? Blame() : BlameRanks(report, proto::Verdict::NODE_LOST, std::move(ranks));
+}
+
+// For an attempt in which no rank failed by itself: all waited for the abort, and got it.
+Blame BlameByRuntimes(const proto::Report& report) {
+  if (report.has_stall()) {
+    const proto::Stall& stall = report.stall();
+    Blame blame =
+        BlameRanks(report, stall.has_timeout_ms() ? proto::Verdict::HANG : proto::Verdict::EXIT,
+                   {stall.missing().begin(), stall.missing().end()});
+    blame.stalled = true;
+    return blame;
+  }
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->runtime().failure() > proto::Runtime::ELSEWHERE) {
+      return BlameRanks(report, proto::Verdict::EXIT, {rank->rank()});
+    }
+  }
+  return {};
+}
+
 Blame BlameLiveChild(const proto::Report& report) {
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
@@ -143,6 +191,7 @@ bool LostAPeer(const proto::Rank& rank) {
       "Connection (reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|remote process exited|"
       "has exited, so it cannot join"};
   constexpr int kLastLines = 6;
+  if (rank.runtime().failure() != proto::Runtime::NONE) return !FailedInRuntime(rank);
   // No lost connection makes a process read a bad address, or has it killed.
   const int signal = rank.process().has_fault() ? rank.process().fault().signal().number()
                                                 : rank.ending().signal();
@@ -150,6 +199,12 @@ bool LostAPeer(const proto::Rank& rank) {
          std::ranges::any_of(
              rank.stderr_tail() | std::views::reverse | std::views::take(kLastLines),
              [](const std::string& line) { return RE2::PartialMatch(line, *kPeerLost); });
+}
+
+bool FailedInRuntime(const proto::Rank& rank) {
+  const proto::Runtime::FailureKind kind = rank.runtime().failure();
+  return kind == proto::Runtime::GPU_ERROR || kind == proto::Runtime::SIGNAL ||
+         kind == proto::Runtime::PROGRAM;
 }
 
 int ShellStatus(const proto::Ending& ending) {
@@ -173,10 +228,17 @@ Blame AssignBlame(const proto::Report& report) {
               .first = blame.first};
     }
   }
-  if (blame.first == nullptr) return blame;
+  // Calls that differ can make a library fail in any way, and no failure makes them differ.
+  if (report.has_mismatch()) {
+    return BlameRanks(report, proto::Verdict::MISMATCH, OddOnesOut(report.mismatch()));
+  }
+  if (blame.first == nullptr || LostAPeer(*blame.first)) {
+    if (Blame lost = BlameLostNodes(report); lost.first != nullptr) return lost;
+    if (blame.first == nullptr || report.has_stall()) return BlameByRuntimes(report);
+  }
 
   blame.kind = KindOf(*blame.first);
-  blame.crash = FindCrash(*blame.first);
+  if (blame.kind == proto::Verdict::CRASH) blame.crash = FindCrash(*blame.first);
   if (blame.kind == proto::Verdict::EXIT || LostAPeer(*blame.first)) {
     PreferEarlierChildCrash(report, blame);
   }

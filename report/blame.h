@@ -15,10 +15,13 @@ struct Blame {
   const proto::Node* node = nullptr;
   // For STOPPED: the signal to the launcher.
   const proto::Signal* stop_signal = nullptr;
-  // The rank whose failure came first, echoes aside. For STOPPED it is no culprit, and may be null.
+  // The rank whose failure came first, echoes aside. For STOPPED it is no culprit. It may be
+  // null then, and for HANG.
   const proto::Rank* first = nullptr;
   // For CRASH: that rank or a descendant, if it was captured.
   const proto::Process* crash = nullptr;
+  // The cause is the report's stall.
+  bool stalled = false;
   // `first`, and the ranks that failed by themselves in the same way.
   std::vector<int> culprits;
 };
@@ -27,6 +30,9 @@ Blame AssignBlame(const proto::Report& report);
 
 // Whether the rank's last words are about losing a peer, which makes its failure an echo.
 bool LostAPeer(const proto::Rank& rank);
+
+// Whether the rank's runtime met a failure that lies with this rank.
+bool FailedInRuntime(const proto::Rank& rank);
 
 // What a shell would make of this ending.
 int ShellStatus(const proto::Ending& ending);

@@ -5,12 +5,14 @@
 #include <set>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "report/evidence.h"
+#include "report/runtime_text.h"
 #include "report/short_report.h"
 #include "report/stack_text.h"
 
@@ -40,7 +42,9 @@ class FullReportWriter {
     std::vector<const proto::Rank*> ranks = AllRanks(report);
     std::ranges::stable_partition(ranks,
                                   [&](const auto* r) { return culprits.contains(r->rank()); });
-    for (const proto::Rank* rank : ranks) WriteRank(*rank, culprits.contains(rank->rank()));
+    for (const proto::Rank* rank : ranks) {
+      if (!lost_.contains(rank->rank())) WriteRank(*rank, culprits.contains(rank->rank()));
+    }
     if (!modules_.empty()) Heading("Modules");
     for (const std::string& module : modules_) Line(1, module);
     return std::move(text_);
@@ -68,7 +72,11 @@ class FullReportWriter {
 
   void WriteNode(const proto::Node& node) {
     const proto::Host& host = node.host();
-    Heading("Host " + host.name());
+    std::vector<int> ranks;
+    for (const proto::Rank& rank : node.ranks()) ranks.push_back(rank.rank());
+    if (node.lost()) lost_.insert(ranks.begin(), ranks.end());
+    Heading(absl::StrCat("Host ", host.name(), ", with ", FormatRanks(ranks)));
+    if (host.kernel().empty()) return Line(1, node.lost() ? "lost" : "its ranks had finished");
     Line(1, "kernel: ", host.kernel());
     Line(1, "memory: ", FormatBytes(host.memory_available()), " available of ",
          FormatBytes(host.memory_total()));
@@ -97,6 +105,7 @@ class FullReportWriter {
     if (rank.has_stopped_at_ms()) {
       Line(1, "stopped by rankwatch after ", FormatMilliseconds(rank.stopped_at_ms()));
     }
+    if (rank.has_runtime()) WriteRuntime(rank);
     if (!rank.capture_gap().empty()) Line(1, "no stack: ", rank.capture_gap());
     if (rank.has_process()) WriteProcess(rank.process(), 1);
     for (const proto::Process& child : rank.crashed_children()) {
@@ -107,6 +116,22 @@ class FullReportWriter {
          {std::pair("stdout", &rank.stdout_tail()), std::pair("stderr", &rank.stderr_tail())}) {
       if (!tail->empty()) Line(1, "last output on ", stream, ":");
       for (const std::string& line : *tail) Line(2, "| ", line);
+    }
+  }
+
+  void WriteRuntime(const proto::Rank& rank) {
+    constexpr int kFinishedShown = 4;
+    const proto::Runtime& runtime = rank.runtime();
+    Line(1, "runtime on ", runtime.device(), ": ", DescribeDrain(rank));
+    if (!runtime.failure_message().empty())
+      Line(1, "its work ended because: ", runtime.failure_message());
+    if (!runtime.collectives().empty()) Line(1, "last collectives:");
+    auto finished = std::ranges::count(runtime.collectives(), proto::Collective::DONE,
+                                       &proto::Collective::state);
+    for (const proto::Collective& call : runtime.collectives()) {
+      if (call.state() == proto::Collective::DONE && finished-- > kFinishedShown) continue;
+      Line(2, call.communicator(), " #", call.sequence(), " ", call.call(), ": ",
+           absl::AsciiStrToLower(proto::Collective::State_Name(call.state())));
     }
   }
 
@@ -158,6 +183,7 @@ class FullReportWriter {
   std::string text_;
   std::map<std::vector<std::string>, int> first_thread_with_;
   std::set<std::string> modules_;
+  std::set<int> lost_;  // Nothing is known of these ranks.
 };
 
 }  // namespace

@@ -77,6 +77,9 @@ void Redactor::RedactEvidence(proto::Node& node) const {
   for (proto::Rank& rank : *node.mutable_ranks()) {
     for (std::string& line : *rank.mutable_stdout_tail()) line = Redact(line);
     for (std::string& line : *rank.mutable_stderr_tail()) line = Redact(line);
+    if (rank.has_runtime()) {
+      rank.mutable_runtime()->set_failure_message(Redact(rank.runtime().failure_message()));
+    }
     if (rank.process().has_fault()) redact_message(*rank.mutable_process());
     for (proto::Process& child : *rank.mutable_crashed_children()) redact_message(child);
   }

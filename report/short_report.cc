@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "report/bystanders.h"
 #include "report/evidence.h"
 #include "report/stack_text.h"
 
@@ -16,7 +17,6 @@ namespace {
 constexpr size_t kStackLines = 16;
 constexpr int kOutputLines = 12;
 constexpr int kEvidenceLines = 6;
-constexpr size_t kPeerGroups = 3;
 constexpr size_t kGapLines = 3;
 constexpr size_t kWidestLine = 240;
 
@@ -34,34 +34,6 @@ Lines LastOutput(const proto::Rank& rank) {
   const int from_stderr = std::min(rank.stderr_tail_size(), kOutputLines - 2);
   add(rank.stdout_tail(), "stdout", std::min(kOutputLines - from_stderr, kOutputLines / 2));
   add(rank.stderr_tail(), "stderr", from_stderr);
-  return lines;
-}
-
-// Where the ranks that we stopped were, the largest groups first.
-Lines Bystanders(const proto::Report& report) {
-  const proto::Rank* culprit = FirstCulprit(report);
-  std::map<std::string, std::vector<int>> by_position;
-  for (const proto::Rank* rank : AllRanks(report)) {
-    if (rank->has_failed_at_ms() || !rank->has_stopped_at_ms() || rank == culprit) continue;
-    const proto::Process& process = rank->process();
-    by_position[process.threads().empty() ? "" : DescribePosition(process, process.threads(0))]
-        .push_back(rank->rank());
-  }
-  std::vector<std::pair<std::string, std::vector<int>>> groups(by_position.begin(),
-                                                               by_position.end());
-  std::ranges::stable_sort(groups, std::greater(), [](const auto& g) { return g.second.size(); });
-  while (groups.size() > kPeerGroups) {
-    auto& [position, rest] = groups[kPeerGroups - 1];
-    position = "other places";
-    rest.insert(rest.end(), groups.back().second.begin(), groups.back().second.end());
-    groups.pop_back();
-  }
-  Lines lines;
-  for (const auto& [position, ranks] : groups) {
-    lines.push_back(absl::StrCat(FormatRanks(ranks), ranks.size() == 1 ? " was" : " were",
-                                 " stopped by rankwatch", position.empty() ? "" : " in ",
-                                 position));
-  }
   return lines;
 }
 
@@ -115,7 +87,12 @@ std::string RenderShortReport(const proto::Report& report, const ShortReportOpti
   const proto::Process* crash = CrashedProcess(report);
   if (crash != nullptr && !crash->threads().empty()) {
     AppendParagraph(BriefStack(*crash, crash->threads(0), kStackLines), text);
-  } else if (const proto::Rank* culprit = FirstCulprit(report)) {
+  } else if (const proto::Rank* culprit = FirstCulprit(report);
+             verdict.kind() == proto::Verdict::HANG && culprit != nullptr &&
+             !culprit->process().threads().empty()) {
+    AppendParagraph(BriefStack(culprit->process(), culprit->process().threads(0), kStackLines),
+                    text);
+  } else if (culprit != nullptr) {
     AppendParagraph(LastOutput(*culprit), text);
   }
 
@@ -125,7 +102,7 @@ std::string RenderShortReport(const proto::Report& report, const ShortReportOpti
   };
   if (stopped) closing.push_back(HowTheRanksStopped(report));
   add(verdict.evidence() | std::views::take(kEvidenceLines));
-  if (!stopped) add(Bystanders(report));
+  add(DescribeBystanders(report));
   add(Gaps(report, crash));
   for (const std::string& advice : verdict.advice()) closing.push_back("next: " + advice);
   AppendParagraph(closing, text);

@@ -209,17 +209,22 @@ std::vector<std::string> FullStack(const proto::Process& process, const proto::T
 }
 
 std::string DescribePosition(const proto::Process& process, const proto::Thread& thread) {
+  static const LazyRE2 kRuntimeApi = {
+      "^(rankwatch::(Communicator|Awaitable|Device|Job)::|Rankwatch[A-Z])"};
+  std::string position;
   for (const proto::Frame& frame : thread.frames()) {
     for (const proto::Symbol& symbol : frame.symbols()) {
       const Line line =
           DescribeFrame(frame, ModuleOf(process, frame), symbol, false, Detail::kBrief);
-      if (line.named && !IsSystemLibrary(line) && !line.name.starts_with("std::") &&
-          !line.name.starts_with("__gthread")) {
-        return absl::StrCat(line.name, " (", line.location, ")");
+      if (RE2::PartialMatch(line.name, *kRuntimeApi)) {
+        position.clear();  // What matters is who called it.
+      } else if (position.empty() && line.named && !IsSystemLibrary(line) &&
+                 !line.name.starts_with("std::") && !line.name.starts_with("__gthread")) {
+        position = absl::StrCat(line.name, " (", line.location, ")");
       }
     }
   }
-  return "";
+  return position;
 }
 
 }  // namespace rankwatch

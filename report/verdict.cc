@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "report/blame.h"
 #include "report/evidence.h"
+#include "report/runtime_text.h"
 
 namespace rankwatch {
 namespace {
@@ -112,7 +113,7 @@ void ExplainCrash(const Blame& blame, bool still_running, proto::Verdict& verdic
   } else if (rank.ending().core_dumped() || ShellStatus(rank.ending()) != fault_status) {
     verdict.add_evidence("the process then " + DescribeEnding(rank));
   }
-  if (verdict.exit_status() == 0 || rank.force_killed() || !rank.has_failed_at_ms()) {
+  if (ShellStatus(rank.ending()) == 0 || rank.force_killed() || !rank.has_failed_at_ms()) {
     verdict.set_exit_status(fault_status);
   }
   AdviseOnFault(*blame.crash, verdict);
@@ -126,6 +127,7 @@ void ExplainKill(const Blame& blame, proto::Verdict& verdict) {
     absl::StrAppend(&how, " from ", DescribeSender(rank.outside_signal().sender()));
   }
   verdict.set_summary(Opening(rank, how) + Whereabouts(blame));
+  if (!rank.injected().empty()) return;
   verdict.add_evidence("rankwatch did not send that signal");
   if (signal == SIGKILL) {
     verdict.add_advice(
@@ -140,6 +142,34 @@ void ExplainExit(const Blame& blame, proto::Verdict& verdict) {
       rank.start_error().empty()
           ? Opening(rank, DescribeEnding(rank)) + Whereabouts(blame)
           : absl::StrCat(Opening(rank, "could not be started"), ": ", rank.start_error()));
+}
+
+void ExplainRuntimeFailure(const Blame& blame, proto::Verdict& verdict) {
+  const proto::Runtime& runtime = blame.first->runtime();
+  const bool is_gpu = blame.kind == proto::Verdict::GPU_ERROR;
+  verdict.set_summary(absl::StrCat(Opening(*blame.first, is_gpu ? "had a GPU error" : "gave up"),
+                                   ": ", runtime.failure_message(), Whereabouts(blame)));
+  if (!is_gpu) return;
+  verdict.add_evidence("it ran on " + runtime.device());
+  verdict.add_advice(
+      "CUDA reports a kernel's fault at a later call; compute-sanitizer finds the kernel, and an "
+      "Xid in dmesg points to the hardware");
+}
+
+void ExplainStall(const proto::Stall& stall, const Blame& blame, proto::Verdict& verdict) {
+  constexpr int kHangStatus = 124;
+  verdict.set_summary(DescribeStall(stall) + (blame.first == nullptr ? "" : Whereabouts(blame)));
+  if (stall.has_timeout_ms()) {
+    verdict.set_exit_status(kHangStatus);
+    verdict.add_advice(
+        stall.missing().empty()
+            ? "all had made the call, so look at the network and at the streams' earlier work"
+            : "if it was only slow, raise the job's timeout");
+  } else if (blame.first != nullptr) {
+    verdict.add_evidence(
+        absl::StrCat("rank ", blame.first->rank(), " ", DescribeEnding(*blame.first)));
+    verdict.add_advice("every rank must make the same calls; check that all have as many batches");
+  }
 }
 
 void ExplainStop(const Blame& blame, proto::Verdict& verdict) {
@@ -159,6 +189,44 @@ void ExplainStop(const Blame& blame, proto::Verdict& verdict) {
   }
 }
 
+// A rank that we had to signal, or that exited with 0, has no status of its own.
+int ExitStatusOf(const proto::Rank* culprit) {
+  if (culprit == nullptr || (culprit->has_stopped_at_ms() && culprit->ending().has_signal()))
+    return 1;
+  return std::max(ShellStatus(culprit->ending()), 1);
+}
+
+void ExplainFailure(const proto::Report& report, const Blame& blame, proto::Verdict& verdict) {
+  verdict.mutable_ranks()->Assign(blame.culprits.begin(), blame.culprits.end());
+  if (blame.first != nullptr) verdict.set_first_rank(blame.first->rank());
+  verdict.set_exit_status(ExitStatusOf(blame.first));
+  if (blame.stalled) return ExplainStall(report.stall(), blame, verdict);
+  if (blame.kind == proto::Verdict::MISMATCH) {
+    verdict.set_summary(DescribeMismatch(report.mismatch()));
+    return verdict.add_advice(
+        "all ranks must make the same calls in the same order, with the same types and counts");
+  }
+  if (blame.kind == proto::Verdict::NODE_LOST) {
+    verdict.set_summary(absl::StrCat("node ", blame.node->host().name(), " was lost, with ",
+                                     FormatRanks(blame.culprits)));
+    return verdict.add_evidence("its agent's connection closed");
+  }
+
+  if (blame.kind == proto::Verdict::CRASH) {
+    ExplainCrash(blame, report.job().still_running(), verdict);
+  } else if (blame.kind == proto::Verdict::KILLED) {
+    ExplainKill(blame, verdict);
+  } else if (blame.first->runtime().failure() > proto::Runtime::ELSEWHERE) {
+    ExplainRuntimeFailure(blame, verdict);
+  } else {
+    ExplainExit(blame, verdict);
+  }
+  if (LostAPeer(*blame.first)) {
+    verdict.add_evidence(
+        "its last words are about losing a peer, so the cause may be another rank");
+  }
+}
+
 // Ranks other than the first culprit, and what the teardown had to do.
 void ExplainTheRest(const proto::Report& report, const Blame& blame, proto::Verdict& verdict) {
   std::map<std::string, std::vector<int>> ranks_by_fate;
@@ -169,7 +237,8 @@ void ExplainTheRest(const proto::Report& report, const Blame& blame, proto::Verd
       const auto note = [&](const std::string& fate) {
         ranks_by_fate[fate].push_back(rank.rank());
       };
-      if (is_culprit && &rank != blame.first) {
+      if (!rank.injected().empty()) note("was struck by --inject " + rank.injected());
+      if (is_culprit && &rank != blame.first && rank.has_failed_at_ms()) {
         note("failed in the same way");
       } else if (!is_culprit && rank.has_failed_at_ms() && blame.stop_signal == nullptr) {
         note((LostAPeer(rank) ? "lost a peer and " : "failed later, perhaps as a result: ") +
@@ -208,18 +277,7 @@ proto::Verdict Decide(const proto::Report& report) {
   if (blame.kind == proto::Verdict::STOPPED) {
     ExplainStop(blame, verdict);
   } else {
-    verdict.mutable_ranks()->Assign(blame.culprits.begin(), blame.culprits.end());
-    verdict.set_first_rank(blame.first->rank());
-    verdict.set_exit_status(ShellStatus(blame.first->ending()));
-  }
-  if (blame.kind == proto::Verdict::CRASH) {
-    ExplainCrash(blame, report.job().still_running(), verdict);
-  }
-  if (blame.kind == proto::Verdict::KILLED) ExplainKill(blame, verdict);
-  if (blame.kind == proto::Verdict::EXIT) ExplainExit(blame, verdict);
-  if (blame.kind != proto::Verdict::STOPPED && LostAPeer(*blame.first)) {
-    verdict.add_evidence(
-        "its last words are about losing a peer, so the cause may be another rank");
+    ExplainFailure(report, blame, verdict);
   }
   ExplainTheRest(report, blame, verdict);
   return verdict;

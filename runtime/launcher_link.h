@@ -1,4 +1,5 @@
-// A rank's link to the launcher that started it.
+// A rank's link to the launcher that started it. runtime/job.h is built on it; use it directly to
+// get ids for communicators that you manage yourself.
 //
 //   absl::StatusOr<LauncherLink> link = LauncherLink::FromEnvironment();
 //   ...
@@ -21,16 +22,27 @@
 
 namespace rankwatch {
 
+namespace proto {
+class RankUpdate;
+}  // namespace proto
+
 struct ExchangeOptions {
   // The members' ranks in the job, in the communicator's order. Empty means all ranks.
   std::vector<int> members;
   // How long to wait for the other members: more than zero, and at most a day.
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
+  // If set, it is called every few milliseconds, and true ends the wait with Cancelled.
+  std::function<bool()> give_up;
 };
+
+// One of the whole numbers that the launcher gives each rank, such as RANK.
+absl::StatusOr<int> ReadLauncherVariable(const char* variable);
 
 // Thread-safe. Make one per process, and do not use it after fork.
 class LauncherLink {
  public:
+  static constexpr char kTargetVariable[] = "RANKWATCH_COORDINATOR";
+
   // FailedPrecondition if this process was not started by `rankwatch run`.
   static absl::StatusOr<LauncherLink> FromEnvironment();
 
@@ -52,6 +64,19 @@ class LauncherLink {
   absl::StatusOr<std::string> ExchangeId(const std::string& name,
                                          const std::function<absl::StatusOr<std::string>()>& create,
                                          const ExchangeOptions& options = {});
+
+  // The same, but each member gives an id, of up to 64 KiB, and gets those of all.
+  absl::StatusOr<std::vector<std::string>> GatherIds(const std::string& name,
+                                                     const std::string& own,
+                                                     const ExchangeOptions& options = {});
+
+  // The rest is for the runtime's supervisor; see proto/runtime.proto.
+
+  // `on_abort` is called once, on another thread, with the cause or with why the launcher is out of
+  // reach. Call this once, and then never destroy the link.
+  void WatchForAbort(std::function<void(const absl::StatusOr<std::string>&)> on_abort);
+  // Returns whether a mismatch has been found.
+  absl::StatusOr<bool> SendUpdate(proto::RankUpdate update);
 
  private:
   struct State;

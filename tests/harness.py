@@ -63,9 +63,11 @@ class Job:
             "TMPDIR": str(folder),
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",
+            "UCX_NET_DEVICES": "lo",
             "PYTHONDONTWRITEBYTECODE": "1",
             # The launcher ends in _exit, and the ranks are not ours to check. See also .bazelrc.
-            "ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:disable_coredump=0",
+            "ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:disable_coredump=0"
+            ":allocator_may_return_null=1",
             **dict([self.mark.split("=")]),
             **{name: str(value) for name, value in (env or {}).items()},
         }
@@ -167,7 +169,7 @@ class Job:
         return verdict["kind"], verdict["ranks"]
 
     def rank(self, number, attempt=0):
-        return self.report(attempt)["nodes"][0]["ranks"][number]
+        return [rank for node in self.report(attempt)["nodes"] for rank in node["ranks"]][number]
 
     def events(self):
         lines = (self.run_folder / "events.jsonl").read_text().splitlines()

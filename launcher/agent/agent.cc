@@ -12,6 +12,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "launcher/agent/attempt.h"
+#include "launcher/agent/emulated_nodes.h"
 #include "launcher/agent/signal_source.h"
 #include "launcher/coordinator/coordinator_host.h"
 #include "launcher/host/ports.h"
@@ -25,6 +26,8 @@ namespace {
 // Two pipes, two logs, and a connection each to the broker and from the shim.
 constexpr rlim_t kDescriptorsPerRank = 6;
 constexpr rlim_t kOwnDescriptors = 64;
+// For emulated nodes to pass on the last of their output, and for the last report to be stored.
+constexpr Duration kNodeExitTimeout = 3min;
 
 // Returns the limit as it was.
 absl::StatusOr<rlimit> RaiseOpenFileLimit(int ranks) {
@@ -57,7 +60,7 @@ proto::Job DescribeJob(const JobSpec& spec, std::time_t start) {
 class Agent {
  public:
   Agent(const JobSpec& spec, EventLoop& loop, ChildReaper& reaper, rlimit open_file_limit)
-      : console_(loop, spec.local_ranks),
+      : console_(loop, spec.local_ranks * spec.node_count),
         log_(loop, console_, spec),
         signal_policy_(spec.signals_to_handle),
         services_{.spec = spec,
@@ -74,18 +77,23 @@ class Agent {
   absl::StatusOr<int> Run(SignalSource& signals) {
     const JobSpec& spec = services_.spec;
     for (const std::string& warning : spec.warnings) console_.Warn(warning);
-    log_.Open([this] {
-      proto::AgentMessage message;
-      message.mutable_join()->set_ranks(services_.spec.local_ranks);
-      link_->Send(std::move(message));
-    });
-    RW_ASSIGN_OR_RETURN(
-        CoordinatorHost * host,
-        CoordinatorHost::Start(services_.loop, {.max_restarts = spec.max_restarts,
-                                                .job = DescribeJob(spec, services_.job_start)}));
-    services_.coordinator_target = host->target();
-    link_ = &host->Connect({.on_message = std::bind_front(&Agent::OnMessage, this),
-                            .on_lost = [this] { GiveUp("the coordinator was lost"); }});
+    CoordinatorLink::Handlers handlers = {
+        .on_message = std::bind_front(&Agent::OnMessage, this),
+        .on_lost = [this] { GiveUp("the coordinator was lost"); }};
+    log_.Open([this] { Join(); });
+    if (spec.node == 0) {
+      RW_ASSIGN_OR_RETURN(
+          CoordinatorHost * host,
+          CoordinatorHost::Start(services_.loop, {.node_count = spec.node_count,
+                                                  .max_restarts = spec.max_restarts,
+                                                  .job = DescribeJob(spec, services_.job_start)}));
+      services_.coordinator_target = host->target();
+      link_ = &host->Connect(std::move(handlers));
+    } else {
+      services_.coordinator_target = spec.emulation->coordinator_target;
+      link_ =
+          &CoordinatorLink::Open(services_.loop, services_.coordinator_target, std::move(handlers));
+    }
     signals.Start(std::bind_front(&Agent::OnSignal, this));
     services_.loop.Run();
 
@@ -96,6 +104,26 @@ class Agent {
   }
 
  private:
+  void Join() {
+    const JobSpec& spec = services_.spec;
+    proto::AgentMessage message;
+    message.mutable_join()->set_node(spec.node);
+    message.mutable_join()->set_ranks(spec.local_ranks);
+    message.mutable_join()->set_host_name(spec.host_name);
+    link_->Send(std::move(message));
+    if (spec.node != 0) return;
+    if (const absl::Status status = emulated_.Start(); !status.ok())
+      return GiveUp(status.message());
+    if (stop_signal_) emulated_.Relay(*stop_signal_);
+  }
+
+  // Once the job has begun, the coordinator notices too, and gives the verdict.
+  void OnEmulatedNodeEnded(int node) {
+    if (world_size_ == 0 && !exit_status_)
+      return GiveUp(absl::StrCat("node ", node, " ended before the job began"));
+    QuitIfDone();
+  }
+
   void OnMessage(const proto::CoordinatorMessage& message) {
     switch (message.body_case()) {
       case proto::CoordinatorMessage::kPrepare:
@@ -105,12 +133,15 @@ class Agent {
       case proto::CoordinatorMessage::kAllStarted:
         return AnnounceStart(message.attempt());
       case proto::CoordinatorMessage::kAbort:
-        if (attempts_.contains(message.attempt())) attempts_.at(message.attempt()).Abort();
+        if (attempts_.contains(message.attempt())) {
+          attempts_.at(message.attempt()).Abort(message.abort());
+        }
         return;
       case proto::CoordinatorMessage::kReport:
         return Publish(message.report());
       case proto::CoordinatorMessage::kExitStatus:
         exit_status_ = message.exit_status();
+        last_call_ = services_.loop.After(kNodeExitTimeout, [this] { services_.loop.Quit(); });
         return QuitIfDone();
       case proto::CoordinatorMessage::BODY_NOT_SET:
         return;
@@ -146,6 +177,8 @@ class Agent {
     log_.Record("all_started", {.attempt = attempt});
     std::string line =
         world_size_ == 1 ? "the rank is up" : absl::StrCat("all ", world_size_, " ranks are up");
+    if (services_.spec.node_count > 1)
+      absl::StrAppend(&line, " on ", services_.spec.node_count, " nodes");
     if (attempt > 0) {
       absl::StrAppend(&line, " again (restart ", attempt, " of ", services_.spec.max_restarts, ")");
     } else if (!log_.folder().empty()) {
@@ -161,6 +194,7 @@ class Agent {
                               : signal_policy_.Decide(signal.number(), route, Clock::now());
     if (action == Action::kNone) return;
     log_.Record("signal", {.pid = signal.sender().pid(), .detail = SignalName(signal.number())});
+    action == Action::kKill ? emulated_.Hurry() : emulated_.Relay(signal);
     Attempt* current = attempts_.empty() ? nullptr : &attempts_.rbegin()->second;
     if (action == Action::kWarnRanks) {
       if (current != nullptr) current->OnSignal(signal);
@@ -206,13 +240,14 @@ class Agent {
   }
 
   void QuitIfDone() {
-    if (exit_status_ && reports_in_progress_ == 0) services_.loop.Quit();
+    if (exit_status_ && reports_in_progress_ == 0 && emulated_.all_ended()) services_.loop.Quit();
   }
 
   Console console_;
   RunLog log_;
   SignalPolicy signal_policy_;
   Services services_;
+  EmulatedNodes emulated_{services_, std::bind_front(&Agent::OnEmulatedNodeEnded, this)};
   CoordinatorLink* link_ = nullptr;
   PortReservation port_;
   std::map<int, Attempt> attempts_;  // The last is the current one; others are being explained.
@@ -221,6 +256,7 @@ class Agent {
   bool hurry_ = false;
   int reports_in_progress_ = 0;
   std::optional<int> exit_status_;
+  Subscription last_call_;
 };
 
 }  // namespace
@@ -230,7 +266,8 @@ absl::Status RunAgent(const JobSpec& spec) {
   ChildReaper reaper;
   RW_ASSIGN_OR_RETURN(const std::unique_ptr<SignalSource> signals,
                       SignalSource::Create(*loop, reaper));
-  RW_ASSIGN_OR_RETURN(const rlimit open_file_limit, RaiseOpenFileLimit(spec.local_ranks));
+  RW_ASSIGN_OR_RETURN(const rlimit open_file_limit,
+                      RaiseOpenFileLimit(spec.local_ranks * spec.node_count));
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   Agent agent(spec, *loop, reaper, open_file_limit);
   RW_ASSIGN_OR_RETURN(const int status, agent.Run(*signals));

@@ -28,6 +28,7 @@ Attempt::Attempt(const Services& services, int number, const proto::Start& start
       collector_(services, ledger_,
                  {.on_child_captured = std::bind_front(&Attempt::OnChildCaptured, this),
                   .on_idle = [this] { Advance(); }}) {
+  ledger_.node().mutable_host()->set_name(services_.spec.host_name);
   ledger_.node().set_grace_ms(ToMilliseconds(services_.spec.grace));
   if (services_.spec.use_shim) {
     auto shim =
@@ -39,6 +40,7 @@ Attempt::Attempt(const Services& services, int number, const proto::Start& start
           absl::StrCat("crashes will not be captured: ", shim.status().message()));
     }
   }
+  if (number == 0) injector_.emplace(services_, ledger_, launcher_.progress());
   next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
 }
 
@@ -49,7 +51,7 @@ void Attempt::LaunchMore() {
     const absl::StatusOr<pid_t> pid = launcher_.Launch(rank, shim_.get());
     if (!pid.ok()) {
       ledger_.FailedToStart(rank, pid.status(), Clock::now());
-      return Fail();
+      return OnRankFailed(rank, "could not be started");
     }
     ledger_.Started(rank, *pid);
     rank_exits_.push_back(
@@ -73,16 +75,17 @@ void Attempt::OnShimMessage(ShimMessage message) {
     return;
   }
   const bool is_fatal = message.event == shim::Event::kFatalFault;
+  const std::string signal = SignalName(message.snapshot.signal().number());
   if (is_fatal) {
     services_.log.Record("crash", {.attempt = number_,
                                    .rank = ledger_.rank(rank).rank(),
                                    .pid = message.pid,
-                                   .detail = SignalName(message.snapshot.signal().number())});
+                                   .detail = signal});
   }
   collector_.AddFault(std::move(message));
   if (is_fatal && is_rank && !teardown_) {
-    ledger_.Crashed(rank, Clock::now());
-    OnRankFailed(rank);
+    ledger_.Failed(rank, Clock::now());
+    OnRankFailed(rank, "crashed with " + signal);
   }
 }
 
@@ -98,13 +101,16 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
                                       .detail = DescribeEnding(rank)});
   if (teardown_) return teardown_->RankEnded();
   Tell([&](proto::AgentMessage& message) { message.set_rank_ended(rank.rank()); });
-  rank.has_failed_at_ms() ? OnRankFailed(local_rank) : Advance();
+  if (!rank.has_failed_at_ms()) return Advance();
+  OnRankFailed(local_rank, rank.ending().has_signal()
+                               ? "was killed by " + SignalName(rank.ending().signal())
+                               : DescribeEnding(rank));
 }
 
-void Attempt::OnRankFailed(int local_rank) {
-  // Its last words tell whether it is only an echo.
-  launcher_.Describe(*ledger_.node().mutable_ranks(local_rank));
-  Fail();
+void Attempt::OnRankFailed(int local_rank, std::string_view what_happened) {
+  proto::Rank& rank = *ledger_.node().mutable_ranks(local_rank);
+  launcher_.Describe(rank);  // Its last words tell whether it is only an echo.
+  Fail(absl::StrCat("rank ", rank.rank(), " ", what_happened), LostAPeer(rank));
 }
 
 // The rank may live on, and its user should not have to wait for the job's end to hear of this.
@@ -117,7 +123,7 @@ void Attempt::OnChildCaptured(int local_rank, const proto::Process& child) {
   if (id >= kChildCrashesShown) return;
 
   proto::Node node;
-  *node.mutable_host() = DescribeHost();
+  *node.mutable_host() = DescribeHost(services_.spec.host_name);
   proto::Rank& rank = *node.add_ranks() = ledger_.rank(local_rank);
   rank.clear_crashed_children();
   *rank.add_crashed_children() = child;
@@ -139,7 +145,7 @@ void Attempt::OnSignal(const proto::Signal& signal) {
   ledger_.LauncherGotSignal(signal, Clock::now());
   if (signal.ends_job()) {
     stop_signal_ = signal.number();
-    return Fail();
+    return Fail("the job was stopped by " + SignalName(stop_signal_));
   }
   for (const int rank : ledger_.AliveRanks()) {
     sigqueue(ledger_.rank(rank).pid(), signal.number(), {.sival_int = signal.sender().pid()});
@@ -147,18 +153,29 @@ void Attempt::OnSignal(const proto::Signal& signal) {
   Advance();
 }
 
-void Attempt::Fail() {
-  // This node need not wait to hear its own news from the coordinator.
-  if (phase_ == Phase::kRunning) {
-    Tell([](proto::AgentMessage& message) { message.set_failure(true); });
-  }
-  Abort();
-  // Not now: we may be in the middle of handling a rank's exit.
-  settle_ = services_.loop.After(0s, [this] { Advance(); });
+void Attempt::Fail(const std::string& cause, bool echo) {
+  proto::Failure failure;
+  failure.set_cause(cause);
+  failure.set_echo(echo);
+  Tell([&](proto::AgentMessage& message) { *message.mutable_failure() = failure; });
+  Abort(failure);  // This node need not wait to hear its own news from the coordinator.
 }
 
-void Attempt::Abort() {
+// Such a rank waits for the abort before it exits, so only its record tells of its failure.
+void Attempt::NoteRuntimeFailures() {
+  for (const int local_rank : ledger_.AliveRanks()) {
+    proto::Rank& rank = *ledger_.node().mutable_ranks(local_rank);
+    launcher_.ReadProgress(rank);
+    if (FailedInRuntime(rank)) ledger_.Failed(local_rank, Clock::now());
+  }
+}
+
+void Attempt::Abort(const proto::Failure& failure) {
+  ledger_.HeardOfFailure(failure.echo(), Clock::now());
+  // Not now: we may be in the middle of handling a rank's exit.
+  settle_ = services_.loop.After(0s, [this] { Advance(); });
   if (phase_ != Phase::kRunning) return;
+  NoteRuntimeFailures();
   phase_ = Phase::kCapturing;
   failed_ = true;
   next_launch_.Cancel();
@@ -170,7 +187,7 @@ void Attempt::Hurry() {
   hurry_ = true;
   if (explainer_) explainer_->CutShort();
   if (teardown_) return teardown_->Hurry();
-  Fail();
+  Fail("the job was killed");
   collector_.Hurry();
 }
 
@@ -188,15 +205,23 @@ void Attempt::Advance() {
 
 void Attempt::TearDown() {
   phase_ = Phase::kTearingDown;
+  NoteRuntimeFailures();
+  const auto refresh = [this](int rank) {
+    launcher_.ReadProgress(*ledger_.node().mutable_ranks(rank));
+  };
+  const auto abort = [this] {
+    if (failed_) Tell([](proto::AgentMessage& message) { message.set_stopping(true); });
+  };
   teardown_.emplace(services_, ledger_,
                     Teardown::Options{.stop_signal = stop_signal_,
                                       .shared_memory = collector_.shared_memory(),
+                                      .refresh_runtime = refresh,
+                                      .abort_runtimes = abort,
                                       .on_ranks_over = [this] { rank_exits_.clear(); },
                                       .on_done = [this] { End(); }});
   // Only now may a crashed rank die: its peers already have their signal, and do not fail of it.
   collector_.Close();
   if (!failed_) return;
-  Tell([](proto::AgentMessage& message) { message.set_stopping(true); });
   explainer_.emplace(services_.loop, services_.reaper, ledger_.node(), collector_.libraries(),
                      [this](proto::Explanation explanation) {
                        Tell([&](proto::AgentMessage& message) {
@@ -211,7 +236,9 @@ void Attempt::End() {
   phase_ = Phase::kEnded;
   launcher_.FinishOutput();
   shim_.reset();
-  if (failed_) Complete(ledger_.node());
+  if (injector_) injector_->Finish();
+  // Another node may yet fail, and the report should say how far these ranks got.
+  if (failed_ || services_.spec.node_count > 1) Complete(ledger_.node());
   Tell([this](proto::AgentMessage& message) {
     message.mutable_ended()->set_has_explanation(failed_);
     *message.mutable_ended()->mutable_evidence() = ledger_.node();

@@ -9,6 +9,7 @@
 
 #include "launcher/agent/evidence_collector.h"
 #include "launcher/agent/explainer.h"
+#include "launcher/agent/injector.h"
 #include "launcher/agent/ledger.h"
 #include "launcher/agent/rank_launcher.h"
 #include "launcher/agent/services.h"
@@ -29,7 +30,7 @@ class Attempt {
   Attempt(const Services& services, int number, const proto::Start& start);
 
   // The coordinator's word that the attempt has failed.
-  void Abort();
+  void Abort(const proto::Failure& failure);
   // A signal to the launcher that ends the job, or warns the ranks.
   void OnSignal(const proto::Signal& signal);
   // Kills everything now.
@@ -45,8 +46,9 @@ class Attempt {
   void OnShimMessage(ShimMessage message);
   void OnRankEnded(int local_rank, int wait_status);
   void OnChildCaptured(int local_rank, const proto::Process& child);
-  void OnRankFailed(int local_rank);
-  void Fail();
+  void OnRankFailed(int local_rank, std::string_view what_happened);
+  void Fail(const std::string& cause, bool echo = false);
+  void NoteRuntimeFailures();
   // Moves on if nothing is left to wait for.
   void Advance();
   void TearDown();
@@ -65,6 +67,7 @@ class Attempt {
   RankLauncher launcher_;
   std::unique_ptr<ShimListener> shim_;
   EvidenceCollector collector_;
+  std::optional<Injector> injector_;
   std::optional<Teardown> teardown_;
   std::optional<Explainer> explainer_;
   std::map<int, Explainer> child_explainers_;

@@ -61,7 +61,7 @@ std::string EvidenceCollector::WhyTheShimWasSilent() const {
 
 void EvidenceCollector::CollectEverything() {
   collecting_everything_ = true;
-  *ledger_.node().mutable_host() = DescribeHost();
+  *ledger_.node().mutable_host() = DescribeHost(services_.spec.host_name);
   for (const int rank : ledger_.AliveRanks()) {
     proto::CaptureTarget target;
     target.set_pid(ledger_.rank(rank).pid());

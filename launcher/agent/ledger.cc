@@ -45,8 +45,6 @@ void Ledger::FailedToStart(int rank, const absl::Status& error, TimePoint now) {
   Failed(rank, now);
 }
 
-void Ledger::Crashed(int rank, TimePoint now) { Failed(rank, now); }
-
 void Ledger::Ended(int rank, int wait_status, TimePoint now) {
   proto::Ending& ending = *node_.mutable_ranks(rank)->mutable_ending();
   ending.set_at_ms(Elapsed(now));
@@ -65,10 +63,21 @@ void Ledger::Ended(int rank, int wait_status, TimePoint now) {
 }
 
 void Ledger::AskedToStop(int rank, TimePoint now) {
-  node_.mutable_ranks(rank)->set_stopped_at_ms(Elapsed(now));
+  proto::Rank& record = *node_.mutable_ranks(rank);
+  if (!record.has_stopped_at_ms()) record.set_stopped_at_ms(Elapsed(now));
 }
 
 void Ledger::ForceKilled(int rank) { node_.mutable_ranks(rank)->set_force_killed(true); }
+
+void Ledger::KilledFrozen(int rank, TimePoint now) {
+  AskedToStop(rank, now);
+  node_.mutable_ranks(rank)->set_frozen(true);
+}
+
+void Ledger::HeardOfFailure(bool echo, TimePoint now) {
+  cause_known_ |= !echo;
+  if (!first_echo_at_) first_echo_at_ = now;
+}
 
 void Ledger::GotOutsideSignal(int rank, proto::Signal signal, TimePoint now) {
   signal.set_at_ms(Elapsed(now));
@@ -118,12 +127,8 @@ TimePoint Ledger::SettledAt() const {
   for (const auto& [signal, when] : at_ranks_) {
     if (!at_launcher_.contains(signal)) settled = std::max(settled, when + kLauncherLag);
   }
-  const bool only_echoes = std::ranges::none_of(node_.ranks(), [](const proto::Rank& rank) {
-    return rank.has_failed_at_ms() && !LostAPeer(rank);
-  });
-  if (first_failure_ms_ && only_echoes && alive_count_ > 0) {
-    settled =
-        std::max(settled, start_ + std::chrono::milliseconds(*first_failure_ms_) + kCulpritLag);
+  if (first_echo_at_ && !cause_known_ && alive_count_ > 0) {
+    settled = std::max(settled, *first_echo_at_ + kCulpritLag);
   }
   return settled;
 }

@@ -22,10 +22,14 @@ class Ledger {
 
   void Started(int rank, pid_t pid);
   void FailedToStart(int rank, const absl::Status& error, TimePoint now);
-  void Crashed(int rank, TimePoint now);
+  // It has crashed, or its runtime has met an error of its own, and it has yet to end.
+  void Failed(int rank, TimePoint now);
   void Ended(int rank, int wait_status, TimePoint now);
   void AskedToStop(int rank, TimePoint now);
   void ForceKilled(int rank);
+  void KilledFrozen(int rank, TimePoint now);
+  // The attempt has failed, on this node or another.
+  void HeardOfFailure(bool echo, TimePoint now);
   void GotOutsideSignal(int rank, proto::Signal signal, TimePoint now);
   void LauncherGotSignal(proto::Signal signal, TimePoint now);
   // `process` is the rank itself, or a descendant that crashed.
@@ -45,12 +49,12 @@ class Ledger {
   proto::Node& node() { return node_; }
 
  private:
-  void Failed(int rank, TimePoint now);
-
   const TimePoint start_;
   proto::Node node_;
   int alive_count_ = 0;
   std::optional<int64_t> first_failure_ms_;
+  std::optional<TimePoint> first_echo_at_;
+  bool cause_known_ = false;
   std::optional<TimePoint> stop_signal_at_;
   // When each signal last reached the launcher, and last hit a rank.
   std::map<int, TimePoint> at_launcher_;

@@ -29,7 +29,7 @@ TEST_F(LedgerTest, TheFirstFailureStaysFirstWithinAMillisecond) {
 
 TEST_F(LedgerTest, ARankThatWeStoppedCannotFail) {
   ledger.AskedToStop(0, start);
-  ledger.Crashed(0, start + 1ms);
+  ledger.Failed(0, start + 1ms);
   ledger.Ended(0, SIGABRT, start + 2ms);
   EXPECT_FALSE(ledger.rank(0).has_failed_at_ms());
 }
@@ -44,6 +44,14 @@ TEST_F(LedgerTest, WaitsForTheLaunchersSignalOnlyAfterARanksOwn) {
   stop.set_ends_job(true);
   ledger.LauncherGotSignal(stop, start + 2s);
   EXPECT_EQ(ledger.SettledAt(), start + 2100ms);
+}
+
+TEST_F(LedgerTest, WaitsAfterAnEchoUntilAnyNodeHasTheCause) {
+  ledger.HeardOfFailure(true, start + 1s);
+  ledger.HeardOfFailure(true, start + 2s);
+  EXPECT_EQ(ledger.SettledAt(), start + 4s);
+  ledger.HeardOfFailure(false, start + 2s);
+  EXPECT_EQ(ledger.SettledAt(), start);
 }
 
 TEST_F(LedgerTest, AFloodOfWarningsOrChildCrashesTakesBoundedRoom) {

@@ -1,29 +1,19 @@
 #include "launcher/agent/rank_launcher.h"
 
-#include <unistd.h>
-
-#include <climits>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/files.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "launcher/agent/runtime_evidence.h"
+#include "launcher/cluster/emulation.h"
 #include "launcher/cluster/worker_environment.h"
 #include "launcher/guardian/relay.h"
+#include "launcher/installation.h"
 #include "launcher/output/run_folder.h"
 #include "progress/record.h"
 
 namespace rankwatch {
-namespace {
-
-std::string HostName() {
-  char name[HOST_NAME_MAX + 1] = {};
-  gethostname(name, HOST_NAME_MAX);
-  return name;
-}
-
-}  // namespace
 
 RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start start)
     : services_(services),
@@ -34,7 +24,7 @@ RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start s
 absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* shim) {
   const JobSpec& spec = services_.spec;
   Placement placement = {.attempt = attempt_, .start = start_, .local_rank = local_rank};
-  if (const std::filesystem::path& folder = services_.log.folder(); !folder.empty()) {
+  if (const std::filesystem::path folder = services_.log.node_folder(); !folder.empty()) {
     std::error_code ignored;
     placement.error_file = std::filesystem::absolute(
         folder / RankFolder(attempt_, local_rank) / "error.json", ignored);
@@ -55,21 +45,24 @@ absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* s
   for (const char* name : {kGuardianVariable, shim::kVariable, RANKWATCH_PROGRESS_VARIABLE}) {
     environment.erase(name);
   }
+  if (spec.emulation) AddEmulationVariables(spec, local_rank, environment);
+  environment["RANKWATCH_LIBRARY_DIR"] = LibraryFolder();
   environment["RANKWATCH_COORDINATOR"] = services_.coordinator_target;
   if (progress_.ok()) environment[RANKWATCH_PROGRESS_VARIABLE] = progress_->Locator(local_rank);
   if (shim != nullptr) shim->Equip(local_rank, environment);
 
   // First, so that the rank's folder is there by the time it writes its error file.
-  for (auto [stream, pipe] : {std::pair(Stream::kStdout, &out), std::pair(Stream::kStderr, &err)}) {
+  for (auto [stream, pipe] :
+       {std::pair(StandardStream::kStdout, &out), std::pair(StandardStream::kStderr, &err)}) {
     streams_.try_emplace({local_rank, stream}, services_.loop, services_.log, std::move(pipe->read),
                          DestinationsOf(local_rank, stream));
   }
   return Spawn(options);
 }
 
-RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, Stream stream) {
+RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, StandardStream stream) {
   const JobSpec& spec = services_.spec;
-  const bool is_stdout = stream == Stream::kStdout;
+  const bool is_stdout = stream == StandardStream::kStdout;
   const StreamRoute& route = is_stdout ? spec.routes[local_rank].out : spec.routes[local_rank].err;
   const std::string name = is_stdout ? "stdout.log" : "stderr.log";
   RunLog::File& filtered = filtered_logs_[stream];
@@ -82,7 +75,7 @@ RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, Stream str
               route.prefix_template, {{"${role_name}", spec.role},
                                       {"${local_rank}", absl::StrCat(local_rank)},
                                       {"${rank}", absl::StrCat(start_.first_rank() + local_rank)},
-                                      {"${hostname}", HostName()}}),
+                                      {"${hostname}", spec.host_name}}),
           .filters = route.filters,
           .filtered_log = filtered};
 }
@@ -92,12 +85,17 @@ void RankLauncher::FinishOutput() {
   for (auto& [stream, file] : filtered_logs_) services_.log.Close(std::move(file));
 }
 
+void RankLauncher::ReadProgress(proto::Rank& rank) const {
+  const auto record = progress_.ok() ? progress_->Read(rank.local_rank()) : std::nullopt;
+  if (!record) return;
+  if (record->step >= 0) rank.set_last_step(record->step);
+  if (record->runtime.state != 0) *rank.mutable_runtime() = ToEvidence(record->runtime);
+}
+
 void RankLauncher::Describe(proto::Rank& rank) {
-  if (progress_.ok()) {
-    if (const auto step = progress_->LastStep(rank.local_rank())) rank.set_last_step(*step);
-  }
-  for (auto [stream, tail] : {std::pair(Stream::kStdout, rank.mutable_stdout_tail()),
-                              std::pair(Stream::kStderr, rank.mutable_stderr_tail())}) {
+  ReadProgress(rank);
+  for (auto [stream, tail] : {std::pair(StandardStream::kStdout, rank.mutable_stdout_tail()),
+                              std::pair(StandardStream::kStderr, rank.mutable_stderr_tail())}) {
     const auto entry = streams_.find({rank.local_rank(), stream});
     if (entry == streams_.end()) continue;
     entry->second.CatchUp();

@@ -25,18 +25,23 @@ class RankLauncher {
   // Takes the last of the output, once the ranks are gone.
   void FinishOutput();
 
-  // Updates the last step and last output in the rank's record. Secrets are still in there.
+  // Update the rank's record with its last step and its runtime's state, and with that and its
+  // last output. Secrets are still in there.
+  void ReadProgress(proto::Rank& rank) const;
   void Describe(proto::Rank& rank);
 
+  // Null if the job runs without.
+  ProgressBoard* progress() { return progress_.ok() ? &*progress_ : nullptr; }
+
  private:
-  RankStream::Destinations DestinationsOf(int local_rank, Stream stream);
+  RankStream::Destinations DestinationsOf(int local_rank, StandardStream stream);
 
   const Services& services_;
   const int attempt_;
   const proto::Start start_;
-  const absl::StatusOr<ProgressBoard> progress_;  // The job can run without.
-  std::map<Stream, RunLog::File> filtered_logs_;
-  std::map<std::pair<int, Stream>, RankStream> streams_;
+  absl::StatusOr<ProgressBoard> progress_;
+  std::map<StandardStream, RunLog::File> filtered_logs_;
+  std::map<std::pair<int, StandardStream>, RankStream> streams_;
 };
 
 }  // namespace rankwatch

@@ -15,7 +15,7 @@ namespace rankwatch {
 namespace {
 
 // Silence for longer than this would look like a hang.
-constexpr Duration kNoticeDelay = 1s;
+constexpr Duration kNoticeDelay = 1500ms;
 // A crashed rank dies by itself, so that its status and core are as they would be without us.
 constexpr Duration kCrashTimeout = 2s;
 constexpr Duration kCoreDumpTimeout = 10min;
@@ -62,31 +62,42 @@ Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
       options_(std::move(options)),
       signal_(ChooseSignal(services, options_.stop_signal)),
       grace_end_(start_ + services.spec.grace) {
+  drain_watch_.emplace(
+      services_.loop, ledger_,
+      DrainWatch::Options{.is_stop = options_.stop_signal != 0,
+                          .grace = services_.spec.grace,
+                          .refresh = options_.refresh_runtime,
+                          .abort = options_.abort_runtimes,
+                          .signal = std::bind_front(&Teardown::SignalRanks, this)});
   if (ledger_.alive_count() == 0) {
     next_step_ = services_.loop.After(0s, [this] { Sweep(); });
     return;
   }
+  std::vector<int> ranks = ledger_.AliveRanks();
+  std::erase_if(ranks, [this](int rank) {
+    return ledger_.rank(rank).has_failed_at_ms() || drain_watch_->Watches(rank);
+  });
+  SignalRanks(ranks);
+  next_step_ = services_.loop.After(services_.spec.grace, [this] { KillRanks(); });
+  notice_ = services_.loop.After(kNoticeDelay, [this] {
+    std::vector<int> left = ledger_.AliveRanks();
+    for (int& rank : left) rank = ledger_.rank(rank).rank();
+    SayWhatWeWaitFor(FormatRanks(left));
+  });
+}
+
+void Teardown::SignalRanks(const std::vector<int>& ranks) {
   std::set<pid_t> shells;
-  for (const int rank : ledger_.AliveRanks()) {
-    if (!ledger_.rank(rank).has_failed_at_ms() && IsShell(ledger_.rank(rank).pid())) {
-      shells.insert(ledger_.rank(rank).pid());
-    }
+  for (const int rank : ranks) {
+    if (IsShell(ledger_.rank(rank).pid())) shells.insert(ledger_.rank(rank).pid());
   }
   // Looked for first, since a shell that dies gives its children away.
   const std::vector<ProcessStat> commands = FindForegroundCommands(shells);
-  for (const int rank : ledger_.AliveRanks()) {
-    if (!ledger_.rank(rank).has_failed_at_ms()) AskToStop(rank);
-  }
+  for (const int rank : ranks) AskToStop(rank);
   for (const ProcessStat& command : commands) {
     if (!HasTheSignalAlready(command.pid)) SendSignal(command, signal_);
     signalled_descendants_.insert(command.pid);
   }
-  next_step_ = services_.loop.After(services_.spec.grace, [this] { KillRanks(); });
-  notice_ = services_.loop.After(kNoticeDelay, [this] {
-    std::vector<int> ranks = ledger_.AliveRanks();
-    for (int& rank : ranks) rank = ledger_.rank(rank).rank();
-    SayWhatWeWaitFor(FormatRanks(ranks));
-  });
 }
 
 void Teardown::AskToStop(int rank) {
@@ -164,6 +175,7 @@ void Teardown::KillRanks() {
 
 void Teardown::Sweep() {
   if (sweeper_) return;
+  drain_watch_.reset();
   next_step_.Cancel();
   notice_ = services_.loop.After(kNoticeDelay,
                                  [this] { SayWhatWeWaitFor("what the ranks left running"); });

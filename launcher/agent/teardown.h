@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "launcher/agent/drain_watch.h"
 #include "launcher/agent/ledger.h"
 #include "launcher/agent/services.h"
 #include "launcher/agent/sweeper.h"
@@ -13,19 +14,23 @@
 
 namespace rankwatch {
 
-// Leaves nothing of an attempt behind, each step under a deadline: a signal to the ranks alone, the
-// grace period, SIGKILL, a sweep of their descendants, and then their shared memory.
+// Leaves nothing of an attempt behind, each step under a deadline: the abort for ranks that link
+// the runtime, a signal to the ranks alone, the grace period, SIGKILL, a sweep of their
+// descendants, and then their shared memory.
 class Teardown {
  public:
   struct Options {
     int stop_signal;  // The one that the launcher got, or 0.
     SharedMemoryUse shared_memory;
+    // As in DrainWatch::Options.
+    std::function<void(int rank)> refresh_runtime;
+    std::function<void()> abort_runtimes;
     // Called before the sweep, and no rank's exit may be awaited after it.
     std::function<void()> on_ranks_over;
     std::function<void()> on_done;
   };
 
-  // Signals the ranks that are alive, apart from those that are dying of a crash.
+  // Aborts or signals the ranks that are alive, apart from those that are dying of a crash.
   Teardown(const Services& services, Ledger& ledger, Options options);
 
   // Call after the ledger has recorded a rank's end.
@@ -35,6 +40,7 @@ class Teardown {
   void Hurry();
 
  private:
+  void SignalRanks(const std::vector<int>& ranks);
   void AskToStop(int rank);
   bool HasTheSignalAlready(pid_t pid) const;
   void SayWhatWeWaitFor(const std::string& what);
@@ -51,6 +57,7 @@ class Teardown {
   std::set<pid_t> signalled_descendants_;
   bool withheld_signal_ = false;
   bool hurry_ = false;
+  std::optional<DrainWatch> drain_watch_;
   std::optional<Sweeper> sweeper_;
   Subscription next_step_;
   Subscription notice_;

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +13,7 @@
 #include "base/text.h"
 #include "launcher/cli/find_program.h"
 #include "launcher/cli/flag_values.h"
+#include "launcher/cli/inject_flag.h"
 #include "launcher/cluster/worker_environment.h"
 #include "launcher/output/run_folder.h"
 
@@ -19,11 +21,18 @@ namespace rankwatch {
 namespace {
 
 constexpr int kMaxLocalRanks = 4096;
+constexpr int kMaxEmulatedNodes = 256;
 
 int CountCpus() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
   return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+absl::StatusOr<int> CountGrantedGpus(const Environment& environment,
+                                     const std::function<absl::StatusOr<int>()>& count_gpus) {
+  const auto granted = GrantedGpus(environment);
+  return granted ? static_cast<int>(granted->size()) : count_gpus();
 }
 
 absl::StatusOr<int> ReadRankCount(const RunFlags& flags, const Environment& environment,
@@ -36,12 +45,12 @@ absl::StatusOr<int> ReadRankCount(const RunFlags& flags, const Environment& envi
     return BadValue("nproc-per-node", text,
                     absl::StrCat("a number from 1 to ", kMaxLocalRanks, ", gpu, cpu or auto"));
   }
-  const auto granted = GrantedGpus(environment);
-  RW_ASSIGN_OR_RETURN(const int gpus, granted ? static_cast<int>(granted->size()) : count_gpus());
+  RW_ASSIGN_OR_RETURN(const int gpus, CountGrantedGpus(environment, count_gpus));
   if (gpus > 0) return gpus;
   if (text == "auto") return CountCpus();
   return absl::InvalidArgumentError(absl::StrCat(
-      "--nproc-per-node gpu: ", granted ? "CUDA_VISIBLE_DEVICES names no GPU" : "no GPU was found",
+      "--nproc-per-node gpu: ",
+      GrantedGpus(environment) ? "CUDA_VISIBLE_DEVICES names no GPU" : "no GPU was found",
       "; give a number"));
 }
 
@@ -52,6 +61,30 @@ absl::Status CheckSingleNode(const RunFlags& flags) {
   }
   if (const std::string node = flags.Get("node-rank", "0"); node != "0") {
     return BadValue("node-rank", node, "0 in a job of one node");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadEmulation(const RunFlags& flags,
+                           const std::function<absl::StatusOr<int>()>& count_gpus, JobSpec& spec) {
+  if (const auto text = flags.Find("emulate-nodes")) {
+    const int most = std::min(kMaxEmulatedNodes, kMaxLocalRanks / spec.local_ranks);
+    RW_ASSIGN_OR_RETURN(spec.node_count, ParseInteger("emulate-nodes", *text, 1, most));
+    RW_ASSIGN_OR_RETURN(const int gpus, CountGrantedGpus(spec.environment, count_gpus));
+    spec.emulation = {.gpus = gpus, .words = flags.words()};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadInjections(const RunFlags& flags, JobSpec& spec) {
+  RW_ASSIGN_OR_RETURN(spec.injections,
+                      ParseInjections(flags.Get("inject", ""), spec.node_count * spec.local_ranks));
+  for (const Injection& injection : spec.injections) {
+    const bool needs_shim = injection.fault == InjectedFault::kHang && !injection.step;
+    if (needs_shim && (!spec.use_shim || spec.program.statically_linked)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--inject ", injection.text, " needs the shim, which this job runs without; use stop"));
+    }
   }
   return absl::OkStatus();
 }
@@ -98,7 +131,7 @@ absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
     shown.insert(rank);
   }
 
-  const auto route = [&](int rank, Stream stream, const char* filter_flag) {
+  const auto route = [&](int rank, StandardStream stream, const char* filter_flag) {
     const bool is_teed = (teed[rank] & static_cast<int>(stream)) != 0;
     const bool is_redirected = (redirected[rank] & static_cast<int>(stream)) != 0;
     return StreamRoute{
@@ -107,8 +140,8 @@ absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
         .filters = SplitFilters(flags.Get(filter_flag, ""))};
   };
   for (int rank = 0; rank < ranks; ++rank) {
-    spec.routes.push_back({route(rank, Stream::kStdout, "duplicate-stdout-filters"),
-                           route(rank, Stream::kStderr, "duplicate-stderr-filters")});
+    spec.routes.push_back({route(rank, StandardStream::kStdout, "duplicate-stdout-filters"),
+                           route(rank, StandardStream::kStderr, "duplicate-stderr-filters")});
   }
   return absl::OkStatus();
 }
@@ -126,7 +159,8 @@ absl::Status ReadLimits(const RunFlags& flags, JobSpec& spec) {
     RW_ASSIGN_OR_RETURN(spec.grace, ParseDuration("shutdown-timeout", grace));
   }
   const auto granted = GrantedGpus(spec.environment);
-  if (spec.virtual_local_rank && granted && std::ssize(*granted) < spec.local_ranks) {
+  if (spec.virtual_local_rank && !spec.emulation && granted &&
+      std::ssize(*granted) < spec.local_ranks) {
     return absl::InvalidArgumentError(
         absl::StrCat("--virtual-local-rank needs a GPU for each of the ", spec.local_ranks,
                      " ranks, and CUDA_VISIBLE_DEVICES names ", granted->size()));
@@ -178,11 +212,21 @@ absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& e
   if (spec.log_dir == "/dev/null") spec.log_dir.clear();
   RW_RETURN_IF_ERROR(CheckSingleNode(flags));
   RW_ASSIGN_OR_RETURN(spec.local_ranks, ReadRankCount(flags, environment, count_gpus));
+  RW_RETURN_IF_ERROR(ReadEmulation(flags, count_gpus, spec));
   RW_RETURN_IF_ERROR(ReadLimits(flags, spec));
   RW_RETURN_IF_ERROR(ReadStore(flags, spec));
   RW_RETURN_IF_ERROR(ReadRoutes(flags, spec));
   RW_ASSIGN_OR_RETURN(spec.program, FindProgram(flags, environment));
+  RW_RETURN_IF_ERROR(ReadInjections(flags, spec));
+  BecomeNode(0, spec);
   return spec;
+}
+
+void BecomeNode(int node, JobSpec& spec) {
+  char name[HOST_NAME_MAX + 1] = {};
+  gethostname(name, HOST_NAME_MAX);
+  spec.node = node;
+  spec.host_name = ToValidUtf8(spec.emulation ? absl::StrCat(name, "-node", node) : name);
 }
 
 }  // namespace rankwatch

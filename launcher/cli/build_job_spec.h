@@ -14,6 +14,9 @@ namespace rankwatch {
 absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& environment,
                                      const std::function<absl::StatusOr<int>()>& count_gpus);
 
+// Sets the number and the name of this node. BuildJobSpec makes it the first.
+void BecomeNode(int node, JobSpec& spec);
+
 }  // namespace rankwatch
 
 #endif  // RANKWATCH_LAUNCHER_CLI_BUILD_JOB_SPEC_H_

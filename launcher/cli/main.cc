@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/status_macros.h"
@@ -47,6 +48,29 @@ absl::Status Run(const std::vector<std::string>& words) {
   return RunAgent(spec);
 }
 
+// launcher/job_spec.h describes the words.
+absl::Status RunEmulatedNode(const std::vector<std::string>& words) {
+  constexpr size_t kOwnWords = 5;
+  const absl::Status misuse = absl::InvalidArgumentError("this command is internal");
+  int node = 0;
+  int gpus = 0;
+  if (words.size() < kOwnWords || !absl::SimpleAtoi(words[0], &node) ||
+      !absl::SimpleAtoi(words[1], &gpus)) {
+    return misuse;
+  }
+  const Environment environment = CurrentEnvironment();
+  RW_ASSIGN_OR_RETURN(const RunFlags flags,
+                      RunFlags::Parse({words.begin() + kOwnWords, words.end()}, environment));
+  RW_ASSIGN_OR_RETURN(JobSpec spec, BuildJobSpec(flags, environment, [gpus] { return gpus; }));
+  if (!spec.emulation) return misuse;
+  BecomeNode(node, spec);
+  spec.emulation->coordinator_target = words[2];
+  spec.run_id = words[3];
+  spec.emulation->run_folder = words[4];
+  spec.warnings.clear();  // The first node has given them.
+  return RunAgent(spec);
+}
+
 absl::Status Report(const std::vector<std::string>& words) {
   RW_ASSIGN_OR_RETURN(const std::string text, RunReportCommand(words, WantsColour(STDOUT_FILENO)));
   return Print(text);
@@ -54,6 +78,7 @@ absl::Status Report(const std::vector<std::string>& words) {
 
 absl::Status Dispatch(const std::string& command, const std::vector<std::string>& words) {
   if (command == "run") return Run(words);
+  if (command == kEmulatedNodeCommand) return RunEmulatedNode(words);
   if (command == "report") return Report(words);
   if (command == "--help" || command == "-h" || command == "help") return Print(kHelp);
   if (command == "--version") return Print(absl::StrCat("rankwatch ", kVersion, "\n"));

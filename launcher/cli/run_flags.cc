@@ -27,6 +27,7 @@ struct Flag {
 constexpr char kJob[] = "Job";
 constexpr char kProgram[] = "Program";
 constexpr char kOutput[] = "Output";
+constexpr char kDrills[] = "Drills";
 constexpr char kStore[] = "The ranks' store";
 constexpr char kIgnored[] = "Accepted from torchrun, with a warning where the effect differs";
 
@@ -61,6 +62,9 @@ constexpr Flag kFlags[] = {
      "Copy lines that hold one of these to filtered_stdout.log"},
     {kOutput, 0, "duplicate-stderr-filters", "LIST",
      "Copy lines that hold one of these to filtered_stderr.log"},
+    {kDrills, 0, "emulate-nodes", "K", "Run K nodes of -n ranks each on this machine"},
+    {kDrills, 0, "inject", "KIND:rank=R,step=S",
+     "Stage segv, kill, stop or hang; or after=TIME in place of step=S"},
     {kStore, 0, "master-addr", "HOST", "MASTER_ADDR (default 127.0.0.1)"},
     {kStore, 0, "master-port", "PORT", "MASTER_PORT (default: a free port for each attempt)"},
     {kStore, 0, "store-port", "PORT", "The same, and wins over --master-port"},
@@ -87,9 +91,10 @@ Examples:
   rankwatch run -n 4 train.py --epochs 3
   rankwatch run -n gpu --max-restarts 3 -m package.train
   rankwatch run -n 8 --tee 3 --log-dir logs ./trainer
+  rankwatch run -n 2 --emulate-nodes 2 --inject kill:rank=3,after=5s ./trainer
 
 Exit status: 0; the culprit's code, or 128 + its signal; 128 + the signal that stopped the job;
-2 for wrong usage; 126 or 127 if PROGRAM cannot be run; otherwise 1.
+124 for a hang; 2 for wrong usage; 126 or 127 if PROGRAM cannot be run; otherwise 1.
 )";
 
 absl::StatusOr<const Flag*> FindLongFlag(std::string_view spelling) {
@@ -141,6 +146,7 @@ absl::StatusOr<std::string> ValueFromEnvironment(const Flag& flag, const Environ
 absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words,
                                          const Environment& environment) {
   RunFlags flags;
+  flags.words_ = words;
   auto word = words.begin();
   while (word != words.end() && word->starts_with('-') && word->size() > 1) {
     if (*word++ == "--") break;
@@ -158,7 +164,8 @@ absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words,
       }
       given.value = *word++;
     }
-    flags.values_[name] = *given.value;
+    std::string& value = flags.values_[name];
+    value = name == "inject" && !value.empty() ? value + " " + *given.value : *given.value;
   }
   flags.command_.assign(word, words.end());
 

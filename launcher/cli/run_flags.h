@@ -31,8 +31,11 @@ class RunFlags {
 
   // The program and its arguments; may be empty.
   const std::vector<std::string>& command() const { return command_; }
+  // All that was parsed.
+  const std::vector<std::string>& words() const { return words_; }
 
  private:
+  std::vector<std::string> words_;
   std::map<std::string, std::string> values_;
   std::vector<std::string> command_;
 };

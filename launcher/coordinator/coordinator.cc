@@ -1,5 +1,9 @@
 #include "launcher/coordinator/coordinator.h"
 
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "report/evidence.h"
 #include "report/json_report.h"
 #include "report/symbols.h"
@@ -19,13 +23,8 @@ void AddNode(const proto::Node& evidence, const proto::Explanation& explanation,
 }  // namespace
 
 void Coordinator::Handle(int node, const proto::AgentMessage& message) {
-  if (message.has_join()) {
-    if (!ranks_by_node_.emplace(node, message.join().ranks()).second) return;
-    world_size_ += message.join().ranks();
-    if (std::ssize(ranks_by_node_) == options_.node_count) Prepare();
-    return;
-  }
-  stop_requested_ |= message.stop();
+  if (message.has_join()) return Admit(node, message.join());
+  may_restart_ &= !message.stop();
   const int number = message.attempt();
   const auto attempt = attempts_.find(number);
   if (attempt == attempts_.end()) return;
@@ -36,19 +35,77 @@ void Coordinator::Handle(int node, const proto::AgentMessage& message) {
   } else if (number == current_ && !exit_status_) {
     HandleCurrent(node, message, attempt->second);
   }
-  PublishIfComplete(number);
-  if (exit_status_ && attempts_.empty()) {
-    proto::CoordinatorMessage finish = NewMessage();
-    finish.set_exit_status(*exit_status_);
-    Broadcast(finish);
+  PublishWhatIsComplete();
+}
+
+void Coordinator::NodeLost(int node) {
+  Member& member = members_.at(node);
+  member.lost = true;
+  may_restart_ = false;
+  if (attempts_.empty()) return;
+  if (!exit_status_ && !attempts_.at(current_).ended.contains(node)) {
+    proto::Failure failure;
+    failure.set_cause(absl::StrCat("node ", node, " (", member.join.host_name(), ") was lost"));
+    Fail(failure, attempts_.at(current_));
+    proto::Ended ended;
+    proto::Node& evidence = *ended.mutable_evidence();
+    evidence.set_lost(true);
+    evidence.mutable_host()->set_name(member.join.host_name());
+    for (int local = 0; local < member.join.ranks(); ++local) {
+      proto::Rank& rank = *evidence.add_ranks();
+      rank.set_rank(member.first_rank + local);
+      rank.set_local_rank(local);
+    }
+    EndOn(node, std::move(ended), attempts_.at(current_));
   }
+  PublishWhatIsComplete();
+}
+
+absl::Status Coordinator::AwaitAbort(const proto::AwaitAbortRequest& request,
+                                     AbortBroadcast::Reply reply) {
+  RW_ASSIGN_OR_RETURN(Attempt * attempt, AttemptOf(request.attempt(), request.rank()));
+  if (attempt->abort.Listen(request.rank(), std::move(reply))) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat("another process has already joined as rank ", request.rank()));
+}
+
+void Coordinator::RankDisconnected(const proto::AwaitAbortRequest& request) {
+  const absl::StatusOr<Attempt*> attempt = AttemptOf(request.attempt(), request.rank());
+  if (!attempt.ok()) return;
+  (*attempt)->abort.StopListening(request.rank());
+  (*attempt)->monitor.Disconnected(request.rank());
+}
+
+absl::StatusOr<proto::RankUpdateReply> Coordinator::Update(const proto::RankUpdate& update) {
+  RW_ASSIGN_OR_RETURN(Attempt * attempt, AttemptOf(update.attempt(), update.rank()));
+  if (const auto failure = attempt->monitor.Update(update)) Fail(*failure, *attempt);
+  proto::RankUpdateReply reply;
+  reply.set_mismatch_found(attempt->monitor.mismatch_found());
+  return reply;
+}
+
+absl::StatusOr<Coordinator::Attempt*> Coordinator::AttemptOf(int number, int rank) {
+  if (number != current_ || exit_status_ || rank < 0 || rank >= world_size_) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("rank ", rank, " of attempt ", number, " is not running"));
+  }
+  return &attempts_.at(number);
+}
+
+void Coordinator::Admit(int node, const proto::Join& join) {
+  if (!members_.emplace(node, Member{join}).second) return;
+  if (std::ssize(members_) < options_.node_count) return;
+  for (auto& [number, member] : members_) {
+    member.first_rank = std::exchange(world_size_, world_size_ + member.join.ranks());
+  }
+  Prepare();
 }
 
 void Coordinator::HandleCurrent(int node, const proto::AgentMessage& message, Attempt& attempt) {
   proto::CoordinatorMessage reply = NewMessage();
   switch (message.body_case()) {
     case proto::AgentMessage::kPort:
-      return Start(message.port());
+      return Start(message.port(), attempt);
     case proto::AgentMessage::kCannotStart:
       exit_status_ = 1;
       attempts_.erase(current_);
@@ -61,69 +118,99 @@ void Coordinator::HandleCurrent(int node, const proto::AgentMessage& message, At
     case proto::AgentMessage::kRankEnded:
       return broker_.RankEnded(message.rank_ended());
     case proto::AgentMessage::kFailure:
-      if (std::exchange(attempt.aborted, true)) return;
-      reply.set_abort(true);
-      return Broadcast(reply);
+      return Fail(message.failure(), attempt);
     case proto::AgentMessage::kStopping:
-      // Not before: ranks that wait for an id should be captured waiting.
+      // Not before: ranks that wait for an id or in a collective should be captured waiting.
+      attempt.abort.Release(members_.at(node).first_rank, members_.at(node).join.ranks());
       return broker_.AbortAttempt();
     case proto::AgentMessage::kEnded:
-      attempt.ended[node] = message.ended();
-      if (std::ssize(attempt.ended) == options_.node_count) DecideWhatFollows(attempt);
-      return;
+      return EndOn(node, message.ended(), attempt);
     default:
       return;
   }
 }
 
 void Coordinator::Prepare() {
-  attempts_[++current_] = {};
+  attempts_.emplace(++current_, Attempt{RankMonitor(world_size_)});
   broker_.BeginAttempt(current_, world_size_);
   proto::CoordinatorMessage message = NewMessage();
   message.set_prepare(true);
   send_(0, message);
 }
 
-void Coordinator::Start(int port) {
+void Coordinator::Start(int port, Attempt& attempt) {
   proto::CoordinatorMessage message = NewMessage();
   proto::Start& start = *message.mutable_start();
   start.set_world_size(world_size_);
   start.set_node_count(options_.node_count);
   start.set_master_port(port);
-  for (const auto& [node, ranks] : ranks_by_node_) {
+  for (const auto& [node, member] : members_) {
     start.set_node(node);
+    start.set_first_rank(member.first_rank);
     send_(node, message);
-    start.set_first_rank(start.first_rank() + ranks);
   }
+  if (attempt.abort.failure()) BroadcastAbort(attempt);  // A node was lost in between.
+}
+
+void Coordinator::Fail(const proto::Failure& failure, Attempt& attempt) {
+  if (attempt.abort.AddFailure(failure)) BroadcastAbort(attempt);
+}
+
+void Coordinator::BroadcastAbort(const Attempt& attempt) {
+  proto::CoordinatorMessage message = NewMessage();
+  *message.mutable_abort() = *attempt.abort.failure();
+  Broadcast(message);
+}
+
+void Coordinator::EndOn(int node, proto::Ended ended, Attempt& attempt) {
+  attempt.abort.Release(members_.at(node).first_rank, members_.at(node).join.ranks());
+  attempt.ended[node] = std::move(ended);
+  if (std::ssize(attempt.ended) == options_.node_count) DecideWhatFollows(attempt);
 }
 
 void Coordinator::DecideWhatFollows(const Attempt& attempt) {
   proto::Report report = NewReport(current_);
   for (const auto& [node, ended] : attempt.ended) *report.add_nodes() = ended.evidence();
+  attempt.monitor.AddFindings(report);
   const proto::Verdict& verdict = *report.mutable_verdict() = Decide(report);
   const proto::Rank* culprit = FirstCulprit(report);
   // A program that cannot be executed will not be executable a moment later.
-  const bool worth_retrying = culprit != nullptr && culprit->start_error().empty();
-  if (worth_retrying && !stop_requested_ && current_ < options_.max_restarts) {
+  const bool worth_retrying = verdict.kind() != proto::Verdict::NONE &&
+                              verdict.kind() != proto::Verdict::STOPPED &&
+                              (culprit == nullptr || culprit->start_error().empty());
+  if (worth_retrying && may_restart_ && current_ < options_.max_restarts) {
     Prepare();
   } else {
     exit_status_ = verdict.exit_status();
   }
 }
 
-void Coordinator::PublishIfComplete(int number) {
-  const auto entry = attempts_.find(number);
-  if (entry == attempts_.end() || std::ssize(entry->second.ended) < options_.node_count) return;
-  Attempt& attempt = entry->second;
-  for (const auto& [node, ended] : attempt.ended) {
-    if (ended.has_explanation() && !attempt.explanations.contains(node)) return;
+void Coordinator::PublishWhatIsComplete() {
+  for (auto next = attempts_.begin(); next != attempts_.end();) {
+    const auto entry = next++;
+    Attempt& attempt = entry->second;
+    const auto is_explained = [&](const auto& node_ended) {
+      const auto& [node, ended] = node_ended;
+      return !ended.has_explanation() || attempt.explanations.contains(node) ||
+             members_.at(node).lost;
+    };
+    if (std::ssize(attempt.ended) < options_.node_count ||
+        !std::ranges::all_of(attempt.ended, is_explained)) {
+      continue;
+    }
+    proto::Report report = NewReport(entry->first);
+    for (const auto& [node, ended] : attempt.ended) {
+      AddNode(ended.evidence(), attempt.explanations[node], report);
+    }
+    attempt.monitor.AddFindings(report);
+    attempts_.erase(entry);
+    Publish(std::move(report));
   }
-  proto::Report report = NewReport(number);
-  for (const auto& [node, ended] : attempt.ended) {
-    AddNode(ended.evidence(), attempt.explanations[node], report);
+  if (exit_status_ && attempts_.empty()) {
+    proto::CoordinatorMessage finish = NewMessage();
+    finish.set_exit_status(*exit_status_);
+    Broadcast(finish);
   }
-  attempts_.erase(entry);
-  Publish(std::move(report));
 }
 
 void Coordinator::PublishChildCrash(int number, const proto::ChildCrash& crash) {
@@ -152,7 +239,9 @@ proto::Report Coordinator::NewReport(int number) const {
 }
 
 void Coordinator::Broadcast(const proto::CoordinatorMessage& message) {
-  for (const auto& [node, ranks] : ranks_by_node_) send_(node, message);
+  for (const auto& [node, member] : members_) {
+    if (!member.lost) send_(node, message);
+  }
 }
 
 proto::CoordinatorMessage Coordinator::NewMessage() const {

@@ -7,14 +7,17 @@
 #include <set>
 #include <utility>
 
+#include "absl/status/statusor.h"
+#include "launcher/coordinator/abort_broadcast.h"
 #include "launcher/coordinator/id_broker.h"
+#include "launcher/coordinator/rank_monitor.h"
 #include "proto/control.pb.h"
 
 namespace rankwatch {
 
 // Runs a job across its nodes: numbers the attempts, spreads a failure, gives the one verdict, and
 // decides whether to restart. A state machine with no clock and no network, driven by the messages
-// of proto/control.proto; not thread-safe.
+// of proto/control.proto and proto/runtime.proto; not thread-safe.
 class Coordinator {
  public:
   struct Options {
@@ -31,21 +34,40 @@ class Coordinator {
 
   // Ignores messages about attempts that are over.
   void Handle(int node, const proto::AgentMessage& message);
+  // The agent of a node that had joined is gone. That ends the job.
+  void NodeLost(int node);
+
+  // After an error, `reply` is never called.
+  absl::Status AwaitAbort(const proto::AwaitAbortRequest& request, AbortBroadcast::Reply reply);
+  // The caller of AwaitAbort has gone before its reply, which is called now.
+  void RankDisconnected(const proto::AwaitAbortRequest& request);
+  absl::StatusOr<proto::RankUpdateReply> Update(const proto::RankUpdate& update);
 
  private:
+  struct Member {
+    proto::Join join;
+    int first_rank = 0;
+    bool lost = false;
+  };
   // An attempt until its report is out, which may be after the next has started.
   struct Attempt {
+    RankMonitor monitor;
+    AbortBroadcast abort;
     std::set<int> started;
-    bool aborted = false;
     std::map<int, proto::Ended> ended;
     std::map<int, proto::Explanation> explanations;
   };
 
+  void Admit(int node, const proto::Join& join);
   void Prepare();
-  void Start(int port);
+  void Start(int port, Attempt& attempt);
   void HandleCurrent(int node, const proto::AgentMessage& message, Attempt& attempt);
+  void Fail(const proto::Failure& failure, Attempt& attempt);
+  void BroadcastAbort(const Attempt& attempt);
+  void EndOn(int node, proto::Ended ended, Attempt& attempt);
   void DecideWhatFollows(const Attempt& attempt);
-  void PublishIfComplete(int number);
+  absl::StatusOr<Attempt*> AttemptOf(int number, int rank);
+  void PublishWhatIsComplete();
   void PublishChildCrash(int number, const proto::ChildCrash& crash);
   void Publish(proto::Report report);
   proto::Report NewReport(int number) const;
@@ -55,11 +77,11 @@ class Coordinator {
   const Options options_;
   IdBroker& broker_;
   const Send send_;
-  std::map<int, int> ranks_by_node_;
+  std::map<int, Member> members_;  // By node.
   int world_size_ = 0;
   int current_ = -1;
   std::map<int, Attempt> attempts_;
-  bool stop_requested_ = false;
+  bool may_restart_ = true;
   std::optional<int> exit_status_;  // Sent once no report is outstanding.
 };
 

@@ -4,7 +4,6 @@
 #include <grpcpp/passive_listener.h>
 #include <sys/socket.h>
 
-#include <list>
 #include <map>
 #include <optional>
 #include <utility>
@@ -12,7 +11,7 @@
 #include "base/local_socket.h"
 #include "base/status_macros.h"
 #include "launcher/coordinator/outbox.h"
-#include "proto/services.grpc.pb.h"
+#include "launcher/coordinator/rank_services.h"
 
 namespace rankwatch {
 namespace {
@@ -20,52 +19,13 @@ namespace {
 using proto::AgentMessage;
 using proto::CoordinatorMessage;
 
-// The evidence of a node with thousands of ranks is the largest.
-constexpr int kMaxMessageBytes = 1 << 30;
-
-// The agent's side of Attach.
-class ClientCall final : public CoordinatorLink,
-                         public grpc::ClientBidiReactor<AgentMessage, CoordinatorMessage> {
- public:
-  ClientCall(EventLoop& loop, const std::shared_ptr<grpc::Channel>& channel, Handlers handlers)
-      : loop_(loop), handlers_(std::move(handlers)), stub_(proto::Coordinator::NewStub(channel)) {
-    stub_->async()->Attach(&context_, this);
-    AddHold();  // Keeps Send legal for good; a failure shows as a failed read.
-    StartRead(&incoming_);
-    StartCall();
-  }
-
-  void Send(AgentMessage message) override {
-    if (const AgentMessage* first = outbox_.Push(std::move(message))) StartWrite(first);
-  }
-
-  void OnWriteDone(bool ok) override {
-    if (const AgentMessage* next = ok ? outbox_.Pop() : nullptr) StartWrite(next);
-  }
-
-  void OnReadDone(bool ok) override {
-    if (!ok) {
-      return loop_.Post(handlers_.on_lost);
-    }
-    loop_.Post([this, message = std::move(incoming_)] { handlers_.on_message(message); });
-    StartRead(&incoming_);
-  }
-
- private:
-  EventLoop& loop_;
-  const Handlers handlers_;
-  const std::unique_ptr<proto::Coordinator::Stub> stub_;
-  grpc::ClientContext context_;
-  CoordinatorMessage incoming_;
-  Outbox<AgentMessage> outbox_;
-};
-
 // The coordinator's side of Attach. Apart from gRPC's reactions, it is used on the loop alone.
 class ServerCall final : public grpc::ServerBidiReactor<AgentMessage, CoordinatorMessage> {
  public:
   using Receiver = std::function<void(ServerCall&, const AgentMessage&)>;
 
-  ServerCall(EventLoop& loop, Receiver receiver) : loop_(loop), receiver_(std::move(receiver)) {
+  ServerCall(EventLoop& loop, Receiver receiver, std::function<void(int node)> on_lost)
+      : loop_(loop), receiver_(std::move(receiver)), on_lost_(std::move(on_lost)) {
     StartRead(&incoming_);
   }
 
@@ -86,8 +46,10 @@ class ServerCall final : public grpc::ServerBidiReactor<AgentMessage, Coordinato
     loop_.Post([this, ok] {
       if (ok) {
         receiver_(*this, incoming_);
-      } else if (!node) {
-        Finish(grpc::Status::CANCELLED);  // A joined call stays, since the coordinator may send.
+      } else if (node) {
+        on_lost_(*node);  // The call stays, since the coordinator may still send.
+      } else {
+        Finish(grpc::Status::CANCELLED);
       }
     });
   }
@@ -97,13 +59,12 @@ class ServerCall final : public grpc::ServerBidiReactor<AgentMessage, Coordinato
  private:
   EventLoop& loop_;
   const Receiver receiver_;
+  const std::function<void(int)> on_lost_;
   AgentMessage incoming_;
   Outbox<CoordinatorMessage> outbox_;
 };
 
-class GrpcHost final : public CoordinatorHost,
-                       private proto::Coordinator::CallbackService,
-                       private proto::Broker::CallbackService {
+class GrpcHost final : public CoordinatorHost, private proto::Coordinator::CallbackService {
  public:
   GrpcHost(EventLoop& loop, Coordinator::Options options)
       : loop_(loop),
@@ -122,7 +83,8 @@ class GrpcHost final : public CoordinatorHost,
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.RegisterService(static_cast<proto::Coordinator::CallbackService*>(this));
-    builder.RegisterService(static_cast<proto::Broker::CallbackService*>(this));
+    builder.RegisterService(static_cast<proto::Broker::CallbackService*>(&rank_services_));
+    builder.RegisterService(static_cast<proto::Supervision::CallbackService*>(&rank_services_));
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), door_);
     server_ = builder.BuildAndStart();
     return server_ ? absl::OkStatus() : absl::InternalError("cannot start the coordinator");
@@ -131,15 +93,17 @@ class GrpcHost final : public CoordinatorHost,
   std::string target() const override { return "unix-abstract:" + listener_->name(); }
 
   CoordinatorLink& Connect(CoordinatorLink::Handlers handlers) override {
-    grpc::ChannelArguments arguments;
-    arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    return links_.emplace_back(loop_, server_->InProcessChannel(arguments), std::move(handlers));
+    const auto connect = [this](const auto& arguments) {
+      return server_->InProcessChannel(arguments);
+    };
+    return CoordinatorLink::Open(loop_, connect, std::move(handlers));
   }
 
  private:
   grpc::ServerBidiReactor<AgentMessage, CoordinatorMessage>* Attach(
       grpc::CallbackServerContext*) override {
-    return new ServerCall(loop_, std::bind_front(&GrpcHost::Receive, this));
+    return new ServerCall(loop_, std::bind_front(&GrpcHost::Receive, this),
+                          [this](int node) { coordinator_.NodeLost(node); });
   }
 
   void Receive(ServerCall& call, const AgentMessage& message) {
@@ -155,42 +119,15 @@ class GrpcHost final : public CoordinatorHost,
     call.ReadNext();
   }
 
-  grpc::ServerUnaryReactor* ExchangeId(grpc::CallbackServerContext* context,
-                                       const proto::ExchangeIdRequest* request,
-                                       proto::ExchangeIdResponse* response) override {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    loop_.Post([this, reactor, request, response] {
-      // A copy, since the reply may end the call and free the original.
-      broker_.Exchange(proto::ExchangeIdRequest(*request), Clock::now(),
-                       [reactor, response](const absl::StatusOr<std::string>& id) {
-                         if (id.ok()) response->set_id(*id);
-                         reactor->Finish({static_cast<grpc::StatusCode>(id.status().code()),
-                                          std::string(id.status().message())});
-                       });
-      ScheduleExpiry();
-    });
-    return reactor;
-  }
-
-  void ScheduleExpiry() {
-    const std::optional<TimePoint> deadline = broker_.NextDeadline();
-    if (!deadline) return;
-    expiry_ = loop_.After(*deadline - Clock::now(), [this] {
-      broker_.Expire(Clock::now());
-      ScheduleExpiry();
-    });
-  }
-
   EventLoop& loop_;
   const int node_count_;
   IdBroker broker_;
   Coordinator coordinator_;
   std::map<int, ServerCall*> calls_;
-  Subscription expiry_;
+  RankServices rank_services_{loop_, broker_, coordinator_};
   std::unique_ptr<grpc::experimental::PassiveListener> door_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<LocalListener> listener_;
-  std::list<ClientCall> links_;
 };
 
 }  // namespace

@@ -1,39 +1,24 @@
 #ifndef RANKWATCH_LAUNCHER_COORDINATOR_COORDINATOR_HOST_H_
 #define RANKWATCH_LAUNCHER_COORDINATOR_COORDINATOR_HOST_H_
 
-#include <functional>
-#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "base/event_loop.h"
 #include "launcher/coordinator/coordinator.h"
-#include "proto/control.pb.h"
+#include "launcher/coordinator/coordinator_link.h"
 
 namespace rankwatch {
-
-// An agent's end of its call to the coordinator.
-class CoordinatorLink {
- public:
-  struct Handlers {
-    std::function<void(const proto::CoordinatorMessage&)> on_message;
-    std::function<void()> on_lost;
-  };
-
-  virtual ~CoordinatorLink() = default;
-  // Never blocks.
-  virtual void Send(proto::AgentMessage message) = 0;
-};
 
 // Serves the coordinator and the id broker over gRPC. Their state machines and all handlers run on
 // the loop. It opens no TCP port: ranks come through a LocalListener, which admits no other user.
 //
-// It lasts as long as the process, as do its links: shutting gRPC down would only delay the exit.
+// It lasts as long as the process: shutting gRPC down would only delay the exit.
 class CoordinatorHost {
  public:
   static absl::StatusOr<CoordinatorHost*> Start(EventLoop& loop, Coordinator::Options options);
 
-  // The gRPC target for ranks.
+  // The gRPC target for ranks and emulated nodes.
   virtual std::string target() const = 0;
 
   // Opens a call from this process.

@@ -58,14 +58,14 @@ TEST_F(CoordinatorTest, SucceedsOnceEveryNodeHas) {
 }
 
 TEST_F(CoordinatorTest, SpreadsAFailureOnce) {
-  EXPECT_THAT(From(1, "failure: true"), ElementsAre("0:abort#0", "1:abort#0"));
-  EXPECT_THAT(From(0, "failure: true"), IsEmpty());
+  EXPECT_THAT(From(1, "failure {}"), ElementsAre("0:abort#0", "1:abort#0"));
+  EXPECT_THAT(From(0, "failure {}"), IsEmpty());
 }
 
 TEST_F(CoordinatorTest, RestartsWithoutWaitingForSymbolsButDoesNotExitWithoutThem) {
   From(0, kSucceeded);
   EXPECT_THAT(From(1, kFailed), ElementsAre("0:prepare#1"));
-  EXPECT_THAT(From(1, "failure: true"), IsEmpty()) << "from the attempt that is over";
+  EXPECT_THAT(From(1, "failure {}"), IsEmpty()) << "from the attempt that is over";
   From(0, kSucceeded, 1);
   EXPECT_THAT(From(1, kSucceeded, 1), IsEmpty());
   EXPECT_THAT(From(1, "explanation {}"),

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kMaxNameBytes = 256;
 constexpr size_t kMaxIdBytes = 4096;
+constexpr size_t kMaxGatheredIdBytes = 65536;
 constexpr size_t kMaxCommunicators = 65536;
 constexpr Duration kDefaultTimeout = 5min;
 constexpr Duration kMaxTimeout = 24h;
@@ -70,12 +71,12 @@ void IdBroker::Exchange(const proto::ExchangeIdRequest& request, TimePoint now,
   const absl::StatusOr<std::vector<int>> members = MembersOf(request);
   if (!members.ok()) return reply(About(key.first, members.status()));
 
-  Round& round = open_.try_emplace(key, Round{.members = *members}).first->second;
-  if (const absl::Status conflict = CheckAgainst(round, request.rank(), *members); !conflict.ok()) {
+  Round& round = open_.try_emplace(key, Round{*members, request.from_all()}).first->second;
+  if (const absl::Status conflict = CheckAgainst(round, request, *members); !conflict.ok()) {
     Finish(key, conflict);
     return reply(About(key.first, conflict));
   }
-  if (request.rank() == members->front()) round.id = request.id();
+  round.ids[request.rank()] = request.id();
   round.waiting[request.rank()] = reply;
   round.deadline = std::min(round.deadline, now + TimeoutOf(request));
   if (round.waiting.size() == round.members.size()) Finish(key, absl::OkStatus());
@@ -143,6 +144,11 @@ absl::StatusOr<std::vector<int>> IdBroker::MembersOf(
   if (rank < 0 || rank >= world_size_ || !seen[rank]) {
     return absl::InvalidArgumentError(absl::StrCat("rank ", rank, " is not a member"));
   }
+  if (request.from_all()) {
+    if (request.id().size() <= kMaxGatheredIdBytes) return members;
+    return absl::InvalidArgumentError(
+        absl::StrCat("an id has at most ", kMaxGatheredIdBytes, " bytes"));
+  }
   if ((rank == members.front()) == request.id().empty() || request.id().size() > kMaxIdBytes) {
     return absl::InvalidArgumentError(absl::StrCat("the first member, rank ", members.front(),
                                                    ", and no other gives an id, of 1 to ",
@@ -151,12 +157,17 @@ absl::StatusOr<std::vector<int>> IdBroker::MembersOf(
   return members;
 }
 
-absl::Status IdBroker::CheckAgainst(const Round& round, int rank,
+absl::Status IdBroker::CheckAgainst(const Round& round, const proto::ExchangeIdRequest& request,
                                     const std::vector<int>& members) const {
+  const int rank = request.rank();
   if (round.waiting.contains(rank)) return Duplicate(rank);
   if (members != round.members) {
     return absl::InvalidArgumentError(absl::StrCat(
         "rank ", rank, " and rank ", round.waiting.begin()->first, " list different members"));
+  }
+  if (request.from_all() != round.from_all) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "rank ", rank, " and rank ", round.waiting.begin()->first, " differ on who gives an id"));
   }
   for (const int ended : ended_ranks_) {
     if (std::ranges::count(members, ended) > 0) return Exited(ended);
@@ -176,9 +187,15 @@ void IdBroker::Finish(const Key& key, const absl::Status& status) {
   const auto& [name, use] = entry.key();
   last_outcome_.insert_or_assign(name, Outcome{use, status});
   const Round& round = entry.mapped();
-  for (const auto& [rank, reply] : round.waiting) {
-    reply(status.ok() ? absl::StatusOr<std::string>(round.id) : About(name, status));
+  absl::StatusOr<proto::ExchangeIdResponse> result = proto::ExchangeIdResponse();
+  if (!status.ok()) {
+    result = About(name, status);
+  } else if (round.from_all) {
+    for (const int rank : round.members) result->add_ids(round.ids.at(rank));
+  } else {
+    result->set_id(round.ids.at(round.members.front()));
   }
+  for (const auto& [rank, reply] : round.waiting) reply(result);
 }
 
 }  // namespace rankwatch

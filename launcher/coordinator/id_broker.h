@@ -20,7 +20,7 @@ namespace rankwatch {
 // with no clock and no network; not thread-safe.
 class IdBroker {
  public:
-  using Reply = std::function<void(absl::StatusOr<std::string>)>;
+  using Reply = std::function<void(const absl::StatusOr<proto::ExchangeIdResponse>&)>;
 
   void BeginAttempt(int attempt, int world_size);
   // Fails the waiting requests, and those still to come in this attempt.
@@ -39,8 +39,9 @@ class IdBroker {
 
   struct Round {
     std::vector<int> members;
-    std::string id;
-    std::map<int, Reply> waiting;  // By rank.
+    bool from_all;
+    std::map<int, std::string> ids;  // By rank.
+    std::map<int, Reply> waiting;    // By rank.
     TimePoint deadline = TimePoint::max();
   };
   struct Outcome {
@@ -50,7 +51,8 @@ class IdBroker {
 
   absl::StatusOr<std::vector<int>> MembersOf(const proto::ExchangeIdRequest& request) const;
   absl::Status CheckAdmissible(const proto::ExchangeIdRequest& request) const;
-  absl::Status CheckAgainst(const Round& round, int rank, const std::vector<int>& members) const;
+  absl::Status CheckAgainst(const Round& round, const proto::ExchangeIdRequest& request,
+                            const std::vector<int>& members) const;
   // Ends each open round for which `judge` returns an error.
   void FailRounds(const std::function<absl::Status(const Round&)>& judge);
   void Finish(const Key& key, const absl::Status& status);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "proto/testing.h"
@@ -20,8 +21,9 @@ class IdBrokerTest : public testing::Test {
   void Ask(const std::string& fields) {
     auto request = ParseText<proto::ExchangeIdRequest>(fields);
     if (request.name().empty()) request.set_name("world");
-    broker.Exchange(request, now, [this](const absl::StatusOr<std::string>& id) {
-      replies.push_back(id.ok() ? *id : id.status().ToString());
+    broker.Exchange(request, now, [this](const absl::StatusOr<proto::ExchangeIdResponse>& result) {
+      replies.push_back(result.ok() ? result->id() + absl::StrJoin(result->ids(), ",")
+                                    : result.status().ToString());
     });
   }
 
@@ -29,6 +31,12 @@ class IdBrokerTest : public testing::Test {
   IdBroker broker;
   std::vector<std::string> replies;
 };
+
+TEST_F(IdBrokerTest, GathersTheIdsOfAllInTheOrderOfTheMembers) {
+  Ask("rank: 0 members: [2, 0] from_all: true id: 'zero'");
+  Ask("rank: 2 members: [2, 0] from_all: true id: 'two'");
+  EXPECT_THAT(replies, ElementsAre("two,zero", "two,zero"));
+}
 
 TEST_F(IdBrokerTest, NobodyGetsTheIdUntilAllHaveAskedInWhateverOrder) {
   std::mt19937 random(GTEST_FLAG_GET(random_seed));

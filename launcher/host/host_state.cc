@@ -30,11 +30,11 @@ std::string NvmlText(const SharedLibrary& nvml, const char* function, Arguments.
 
 }  // namespace
 
-proto::Host DescribeHost() {
+proto::Host DescribeHost(const std::string& name) {
   proto::Host host;
   utsname system = {};
   uname(&system);
-  host.set_name(ToValidUtf8(system.nodename));
+  host.set_name(name);
   host.set_kernel(
       ToValidUtf8(absl::StrCat(system.sysname, " ", system.release, " ", system.machine)));
   const std::string memory = ReadFile("/proc/meminfo", 1 << 20).value_or("");

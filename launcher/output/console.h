@@ -58,8 +58,8 @@ class Console {
  public:
   Console(EventLoop& loop, int local_ranks);
 
-  ConsoleChannel& channel(Stream stream) {
-    return stream == Stream::kStdout && out_ ? *out_ : err_;
+  ConsoleChannel& channel(StandardStream stream) {
+    return stream == StandardStream::kStdout && out_ ? *out_ : err_;
   }
 
   // Writes "rankwatch: MESSAGE" to standard error, with control characters spelled out.

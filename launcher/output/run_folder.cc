@@ -95,6 +95,8 @@ std::optional<fs::path> ReportOfRun(const fs::path& run) {
 
 }  // namespace
 
+fs::path NodeFolder(int node) { return absl::StrCat("node_", node); }
+
 fs::path AttemptFolder(int attempt) { return absl::StrCat(kAttemptPrefix, attempt); }
 
 fs::path RankFolder(int attempt, int local_rank) {

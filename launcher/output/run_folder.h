@@ -6,6 +6,8 @@
 //   LOG_DIR/RUN/attempt_N/{report.json,report.txt}
 //   LOG_DIR/RUN/attempt_N/child_PID/{report.json,report.txt}
 //
+// With several nodes, the ranks' folders are in LOG_DIR/RUN/node_N/attempt_N.
+//
 // The functions that take a path to look at or write to block on the file system.
 
 #ifndef RANKWATCH_LAUNCHER_OUTPUT_RUN_FOLDER_H_
@@ -22,7 +24,8 @@ namespace rankwatch {
 inline constexpr int kRunFolderFormatVersion = 1;
 inline constexpr char kDefaultLogDir[] = "rankwatch-logs";
 
-// These are relative to the run's folder.
+// These are relative to the run's folder, or to a node's.
+std::filesystem::path NodeFolder(int node);
 std::filesystem::path AttemptFolder(int attempt);
 std::filesystem::path RankFolder(int attempt, int local_rank);
 std::filesystem::path ReportFolder(const proto::Report& report);

@@ -53,23 +53,31 @@ RunLog::RunLog(EventLoop& loop, Console& console, const JobSpec& spec)
       first_error_(std::make_shared<FirstError>()) {}
 
 void RunLog::Open(std::function<void()> done) {
-  if (spec_.log_dir.empty()) return loop_.Post(std::move(done));
+  if (spec_.node != 0) UseFolder(spec_.emulation->run_folder);
+  if (spec_.node != 0 || spec_.log_dir.empty()) return loop_.Post(std::move(done));
   TryWithFallback([dir = spec_.log_dir, id = spec_.run_id] { return CreateRunFolder(dir, id); },
                   [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
                   [this, done = std::move(done)](const fs::path& folder) {
-                    folder_ = folder;
-                    if (!folder.empty()) {
-                      events_ = std::make_shared<LogFile>(folder / "events.jsonl", UINT64_MAX);
-                    }
-                    Record("run_started",
-                           {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
+                    UseFolder(folder);
                     done();
                   });
 }
 
+void RunLog::UseFolder(const fs::path& folder) {
+  folder_ = folder;
+  if (folder.empty()) return;
+  events_ = std::make_shared<LogFile>((spec_.node == 0 ? folder : node_folder()) / "events.jsonl",
+                                      UINT64_MAX);
+  Record("run_started", {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
+}
+
+fs::path RunLog::node_folder() const {
+  return folder_.empty() || spec_.node_count == 1 ? folder_ : folder_ / NodeFolder(spec_.node);
+}
+
 RunLog::File RunLog::Create(const fs::path& relative_path) {
   if (folder_.empty()) return nullptr;
-  File file = std::make_shared<LogFile>(folder_ / relative_path, spec_.max_log_bytes);
+  File file = std::make_shared<LogFile>(node_folder() / relative_path, spec_.max_log_bytes);
   Append(file, "");
   return file;
 }

@@ -37,12 +37,17 @@ class RunLog {
   // All must outlive this.
   RunLog(EventLoop& loop, Console& console, const JobSpec& spec);
 
-  // Makes the run's folder, under $TMPDIR if need be, and then has the loop call `done`.
+  // Makes the run's folder, under $TMPDIR if need be, unless the first node has. Then has the loop
+  // call `done`.
   void Open(std::function<void()> done);
 
   // As the user would type it. Empty if there are no logs.
   const std::filesystem::path& folder() const { return folder_; }
 
+  // Where this node's ranks keep their logs: that folder, or with several nodes one inside it.
+  std::filesystem::path node_folder() const;
+
+  // The path is relative to the node's folder.
   File Create(const std::filesystem::path& relative_path);
   void Append(const File& file, std::string_view bytes);
   // Closes the file on the writer's thread.
@@ -61,6 +66,7 @@ class RunLog {
  private:
   using PathTask = std::function<absl::StatusOr<std::filesystem::path>()>;
 
+  void UseFolder(const std::filesystem::path& folder);
   // Runs `first`, and `second` if that fails or stalls.
   void TryWithFallback(PathTask first, PathTask second, Duration timeout,
                        std::function<void(std::filesystem::path)> done);

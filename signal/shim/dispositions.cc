@@ -39,6 +39,7 @@ bool IsWatched(int signal) { return IsFaultSignal(signal) || IsRequestSignal(sig
 
 void ActAsDefault(int signal, siginfo_t* info, void* raw_context) {
   auto& context = *static_cast<ucontext_t*>(raw_context);
+  HangIfInjected(*info, context);
   const int saved_errno = errno;
   if (IsFaultSignal(signal)) {
     ReportFatalFault(*info, context);
@@ -68,6 +69,7 @@ void CallProgramHandler(int signal, siginfo_t* info, void* raw_context) {
   // Code that found us with a raw system call may chain to us without the details.
   if (info == nullptr || raw_context == nullptr) return handler(signal, info, raw_context);
   auto& context = *static_cast<ucontext_t*>(raw_context);
+  HangIfInjected(*info, context);
   const int saved_errno = errno;
   const bool admitted = IsFaultSignal(signal) || AdmitRequest(*info, context);
   if (admitted && (program_handlers[signal].flags & SA_RESETHAND) != 0) {

@@ -39,6 +39,10 @@ constexpr bool HasSender(int code) {
   return code == SI_USER || code == SI_TKILL || code == SI_QUEUE;
 }
 
+// For --inject: queued by the agent with this value, it makes the thread sleep for good.
+inline constexpr int kHangSignal = SIGSYS;
+inline constexpr int kHangValue = 0x68616e67;
+
 inline constexpr uint32_t kVersion = 1;
 inline constexpr size_t kMaxPayloadBytes = 4096;
 inline constexpr size_t kMaxStackBytes = size_t{128} << 10;

@@ -47,4 +47,12 @@ bool AdmitRequest(const siginfo_t& info, const ucontext_t& context) {
   return true;
 }
 
+void HangIfInjected(const siginfo_t& info, const ucontext_t& context) {
+  if (info.si_signo != kHangSignal || info.si_code != SI_QUEUE || info.si_pid != AgentPid() ||
+      info.si_int != kHangValue) {
+    return;
+  }
+  while (true) sigsuspend(&context.uc_sigmask);
+}
+
 }  // namespace rankwatch::shim

@@ -12,6 +12,9 @@ namespace rankwatch::shim {
 // rank's save short, so the agent's copy and an outsider's count as one. Async-signal-safe.
 bool AdmitRequest(const siginfo_t& info, const ucontext_t& context);
 
+// Never returns if this is the agent's request to hang. Async-signal-safe.
+void HangIfInjected(const siginfo_t& info, const ucontext_t& context);
+
 }  // namespace rankwatch::shim
 
 #endif  // RANKWATCH_SIGNAL_SHIM_REQUESTS_H_

@@ -1,0 +1,79 @@
+#include "launcher/agent/drain_watch.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/procfs.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Duration kPollInterval = 20ms;
+// The runtime gives up on its own steps well before this.
+constexpr Duration kDrainTimeout = 15s;
+// From the end of the drain, for the program to see the error, print it and return.
+constexpr Duration kExitTime = 1s;
+// The part of the grace period that is kept for an abort, if a save does not end.
+constexpr Duration kAbortReserve = 5s;
+
+}  // namespace
+
+DrainWatch::DrainWatch(EventLoop& loop, Ledger& ledger, Options options)
+    : loop_(loop), ledger_(ledger), options_(std::move(options)) {
+  const TimePoint now = Clock::now();
+  for (const int rank : ledger_.AliveRanks()) {
+    options_.refresh(rank);
+    const proto::Rank& record = ledger_.rank(rank);
+    if (!record.has_runtime() || record.process().has_fault()) continue;
+    const bool joined = record.runtime().state() == proto::Runtime::JOINED;
+    if (joined && ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T') {
+      // NCCL's abort waits for each peer on the host to answer or die.
+      kill(record.pid(), SIGKILL);
+      ledger_.KilledFrozen(rank, now);
+    } else if (options_.is_stop && record.runtime().handles_stop()) {
+      saving_.push_back(rank);
+      abort_at_ = now + options_.grace - std::min(kAbortReserve, options_.grace / 2);
+    } else {
+      if (!record.has_failed_at_ms()) ledger_.AskedToStop(rank, now);
+      signal_at_[rank] = TimePoint::max();
+    }
+  }
+  Poll();
+}
+
+void DrainWatch::Poll() {
+  const TimePoint now = Clock::now();
+  for (const int rank : saving_) options_.refresh(rank);
+  if (options_.abort && (now >= abort_at_ || IsSaveCutOff())) {
+    std::exchange(options_.abort, nullptr)();
+    saving_.clear();
+    for (auto& [rank, when] : signal_at_) when = now + kDrainTimeout;
+  }
+
+  std::vector<int> due;
+  std::erase_if(signal_at_, [&](const auto& entry) { return !ledger_.IsAlive(entry.first); });
+  for (auto& [rank, when] : signal_at_) {
+    options_.refresh(rank);
+    if (ledger_.rank(rank).runtime().state() != proto::Runtime::JOINED) {
+      when = std::min(when, now + kExitTime);
+    }
+    if (when <= now) due.push_back(rank);
+  }
+  for (const int rank : due) signal_at_.erase(rank);
+  if (!due.empty()) options_.signal(due);
+  if (options_.abort || !signal_at_.empty()) {
+    next_poll_ = loop_.After(kPollInterval, [this] { Poll(); });
+  }
+}
+
+// The ranks save together, so without one of them the rest would wait in vain.
+bool DrainWatch::IsSaveCutOff() const {
+  return std::ranges::any_of(saving_, [this](int rank) {
+    const proto::Rank& record = ledger_.rank(rank);
+    return record.runtime().failure() != proto::Runtime::NONE ||
+           (record.ending().has_signal() && record.runtime().state() != proto::Runtime::LEFT);
+  });
+}
+
+}  // namespace rankwatch

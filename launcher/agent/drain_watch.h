@@ -1,0 +1,50 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_DRAIN_WATCH_H_
+#define RANKWATCH_LAUNCHER_AGENT_DRAIN_WATCH_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "launcher/agent/ledger.h"
+
+namespace rankwatch {
+
+// The first step of a teardown, for the ranks that link the runtime. Instead of a signal they get
+// the coordinator's abort, and the time to drain their devices and exit by themselves.
+class DrainWatch {
+ public:
+  struct Options {
+    // The job is being stopped, not failing, so a program that saves on a signal may do so first.
+    bool is_stop;
+    Duration grace;
+    // Brings the rank's `runtime` in the ledger up to date.
+    std::function<void(int rank)> refresh;
+    // Has the coordinator send the abort. Called once.
+    std::function<void()> abort;
+    // For the ranks that are still there after all that.
+    std::function<void(const std::vector<int>& ranks)> signal;
+  };
+
+  DrainWatch(EventLoop& loop, Ledger& ledger, Options options);
+
+  // Whether the rank's signal is left to this.
+  bool Watches(int rank) const { return signal_at_.contains(rank); }
+
+ private:
+  void Poll();
+  bool IsSaveCutOff() const;
+
+  EventLoop& loop_;
+  Ledger& ledger_;
+  Options options_;
+  TimePoint abort_at_ = Clock::now();
+  std::vector<int> saving_;
+  std::map<int, TimePoint> signal_at_;
+  Subscription next_poll_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_DRAIN_WATCH_H_

@@ -1,0 +1,75 @@
+#include "launcher/agent/emulated_nodes.h"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "base/files.h"
+#include "base/status_macros.h"
+#include "launcher/guardian/relay.h"
+#include "launcher/installation.h"
+
+namespace rankwatch {
+
+absl::Status EmulatedNodes::Start() {
+  for (int node = 1; node < services_.spec.node_count; ++node) RW_RETURN_IF_ERROR(StartNode(node));
+  return absl::OkStatus();
+}
+
+absl::Status EmulatedNodes::StartNode(int number) {
+  const JobSpec& spec = services_.spec;
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot start an emulated node");
+  }
+  Node& node = nodes_.emplace_back(UniqueFd(ends[0]));
+  const UniqueFd far_end(ends[1]);
+  RW_ASSIGN_OR_RETURN(Pipe out, MakePipe());
+  RW_ASSIGN_OR_RETURN(Pipe err, MakePipe());
+  SpawnOptions options = {
+      .path = AgentPath(),
+      .argv = {"rw-agent", kEmulatedNodeCommand, std::to_string(number),
+               std::to_string(spec.emulation->gpus), services_.coordinator_target, spec.run_id,
+               services_.log.folder()},
+      .environment = spec.environment,
+      .stdout_fd = out.write.get(),
+      .stderr_fd = err.write.get(),
+      .inherited_fd = far_end.get(),
+      .unblock_signals = false,
+      .open_file_limit = services_.open_file_limit};
+  options.argv.insert(options.argv.end(), spec.emulation->words.begin(),
+                      spec.emulation->words.end());
+  options.environment[kGuardianVariable] = std::to_string(far_end.get());
+  RW_ASSIGN_OR_RETURN(const pid_t pid, Spawn(options));
+
+  ++running_;
+  for (auto [stream, pipe] :
+       {std::pair(StandardStream::kStdout, &out), std::pair(StandardStream::kStderr, &err)}) {
+    node.output.emplace_back(
+        services_.loop, services_.log, std::move(pipe->read),
+        RankStream::Destinations{.console = &services_.console.channel(stream)});
+  }
+  node.exit = services_.reaper.WhenEnded(pid, [this, &node, number](int) {
+    for (RankStream& stream : node.output) stream.Finish();
+    --running_;
+    on_ended_(number);
+  });
+  return absl::OkStatus();
+}
+
+void EmulatedNodes::Relay(const proto::Signal& signal) {
+  const RelayedSignal relayed = {.ssi_signo = static_cast<uint32_t>(signal.number()),
+                                 .ssi_code = signal.code(),
+                                 .ssi_pid = static_cast<uint32_t>(signal.sender().pid()),
+                                 .ssi_uid = signal.sender().uid()};
+  for (const Node& node : nodes_) {
+    send(node.link.get(), &relayed, sizeof(relayed), MSG_DONTWAIT | MSG_NOSIGNAL);
+  }
+}
+
+void EmulatedNodes::Hurry() {
+  for (Node& node : nodes_) node.link.Reset();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,48 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_EMULATED_NODES_H_
+#define RANKWATCH_LAUNCHER_AGENT_EMULATED_NODES_H_
+
+#include <functional>
+#include <list>
+#include <string>
+
+#include "absl/status/status.h"
+#include "launcher/agent/services.h"
+#include "launcher/output/rank_stream.h"
+
+namespace rankwatch {
+
+// The agents of --emulate-nodes other than the first, which starts them. It stands in for their
+// guardians, and merges their output with its own ranks'.
+class EmulatedNodes {
+ public:
+  // `on_ended` is called for each agent that ends.
+  EmulatedNodes(const Services& services, std::function<void(int node)> on_ended)
+      : services_(services), on_ended_(std::move(on_ended)) {}
+
+  // Call once the run's folder is there. Does nothing in a job of one node.
+  absl::Status Start();
+
+  void Relay(const proto::Signal& signal);
+  // Has them kill their ranks now, as if their guardians had died.
+  void Hurry();
+
+  bool all_ended() const { return running_ == 0; }
+
+ private:
+  struct Node {
+    UniqueFd link;
+    std::list<RankStream> output;
+    Subscription exit;
+  };
+
+  absl::Status StartNode(int number);
+
+  const Services& services_;
+  const std::function<void(int)> on_ended_;
+  std::list<Node> nodes_;
+  int running_ = 0;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_EMULATED_NODES_H_

@@ -1,0 +1,39 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_INJECTOR_H_
+#define RANKWATCH_LAUNCHER_AGENT_INJECTOR_H_
+
+#include <list>
+
+#include "launcher/agent/ledger.h"
+#include "launcher/agent/services.h"
+#include "progress/board.h"
+
+namespace rankwatch {
+
+// Stages the faults of --inject for this node's ranks, and notes in the ledger those that happen.
+class Injector {
+ public:
+  // Call before the ranks start. `progress` may be null. All must outlive this.
+  Injector(const Services& services, Ledger& ledger, ProgressBoard* progress);
+
+  // Call once the ranks are gone. A drill that did not take place is worth a warning.
+  void Finish();
+
+ private:
+  struct Staged {
+    const Injection& injection;
+    int local_rank;
+    Subscription timer;
+    bool happened = false;
+  };
+
+  void Strike(Staged& staged);
+
+  const Services& services_;
+  Ledger& ledger_;
+  const ProgressBoard* const progress_;
+  std::list<Staged> staged_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_INJECTOR_H_

@@ -1,0 +1,14 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_RUNTIME_EVIDENCE_H_
+#define RANKWATCH_LAUNCHER_AGENT_RUNTIME_EVIDENCE_H_
+
+#include "progress/record.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Translates a record, trusting none of its contents.
+proto::Runtime ToEvidence(const RankwatchRuntimeRecord& record);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_RUNTIME_EVIDENCE_H_

@@ -1,0 +1,101 @@
+#include "report/bystanders.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "report/evidence.h"
+#include "report/runtime_text.h"
+#include "report/stack_text.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kMostGroups = 3;
+
+struct Situation {
+  std::string where;  // "stopped by rankwatch in main (train.cc:9)"
+  std::string drain;  // As DescribeDrain has it, but with no time. Empty without the runtime.
+
+  auto operator<=>(const Situation&) const = default;
+};
+using Groups = std::map<Situation, std::vector<const proto::Rank*>>;
+
+bool IsWorthALine(const proto::Report& report, const proto::Rank& rank) {
+  const bool is_culprit = std::ranges::binary_search(report.verdict().ranks(), rank.rank());
+  if (rank.has_runtime()) {
+    return rank.runtime().state() == proto::Runtime::ABORTED || rank.frozen() ||
+           !(is_culprit || rank.has_failed_at_ms());
+  }
+  return report.verdict().kind() != proto::Verdict::STOPPED && rank.has_stopped_at_ms() &&
+         !rank.has_failed_at_ms() && !is_culprit;
+}
+
+Situation SituationOf(const proto::Report& report, const proto::Rank& rank) {
+  const proto::Process& process = rank.process();
+  const std::string position =
+      process.threads().empty() ? "" : DescribePosition(process, process.threads(0));
+  Situation situation = {"stopped by rankwatch" + (position.empty() ? "" : " in " + position)};
+  if (!rank.has_runtime()) return situation;
+
+  if (const proto::Collective* pending = PendingCollective(rank)) {
+    const bool has_one_cause = report.verdict().ranks_size() == 1 && !report.has_mismatch() &&
+                               report.verdict().ranks(0) != rank.rank();
+    situation.where =
+        absl::StrCat(has_one_cause ? "waiting for it in " : "in ", NameCollective(*pending),
+                     position.empty() ? "" : ", at ", position);
+  } else if (rank.runtime().state() == proto::Runtime::LEFT) {
+    situation.where = "done";
+  }
+  proto::Rank timeless;
+  timeless.set_frozen(rank.frozen());
+  timeless.mutable_runtime()->set_state(rank.runtime().state());
+  timeless.mutable_runtime()->set_drain_gap(rank.runtime().drain_gap());
+  situation.drain = DescribeDrain(timeless);
+  return situation;
+}
+
+// The places of the smaller groups go, but not how they drained.
+Groups MergeSmallGroups(const Groups& groups) {
+  std::vector<std::pair<Situation, std::vector<const proto::Rank*>>> sorted(groups.begin(),
+                                                                            groups.end());
+  std::ranges::stable_sort(sorted, std::greater(),
+                           [](const auto& group) { return group.second.size(); });
+  Groups merged;
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    auto& [situation, ranks] = sorted[i];
+    if (sorted.size() > kMostGroups && i + 1 >= kMostGroups) {
+      situation.where = "stopped by rankwatch in other places";
+    }
+    std::ranges::copy(ranks, std::back_inserter(merged[situation]));
+  }
+  return merged;
+}
+
+}  // namespace
+
+std::vector<std::string> DescribeBystanders(const proto::Report& report) {
+  if (report.job().still_running()) return {};
+  Groups groups;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (IsWorthALine(report, *rank)) groups[SituationOf(report, *rank)].push_back(rank);
+  }
+  std::multimap<size_t, std::string, std::greater<>> lines;
+  for (const auto& [situation, ranks] : MergeSmallGroups(groups)) {
+    std::vector<int> numbers;
+    for (const proto::Rank* rank : ranks) numbers.push_back(rank->rank());
+    const proto::Rank* slowest =
+        std::ranges::max(ranks, {}, [](const auto* rank) { return rank->runtime().drain_us(); });
+    lines.emplace(
+        ranks.size(),
+        absl::StrCat(FormatRanks(numbers), ranks.size() == 1 ? " was " : " were ", situation.where,
+                     situation.drain.empty() ? "" : "; " + DescribeDrain(*slowest)));
+  }
+  const auto texts = lines | std::views::values;
+  return {texts.begin(), texts.end()};
+}
+
+}  // namespace rankwatch

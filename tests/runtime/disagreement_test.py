@@ -1,0 +1,83 @@
+"""Ranks that do not make the same calls."""
+
+import re
+
+import pytest
+
+from tests.runtime.backends import SCENARIOS, assert_drained, on, on_all, returned
+
+USUAL = "all_reduce(1024 f32, sum)"
+
+
+@on("shm", "ucc", "nccl")
+@pytest.mark.parametrize(
+    ("way", "odd_call"),
+    [
+        ("operation", "broadcast(1024 f32, root 0)"),
+        ("type", "all_reduce(1024 i32, sum)"),
+        ("count", "all_reduce(1000 f32, sum)"),
+        ("reduction", "all_reduce(1024 f32, max)"),
+    ],
+)
+def test_a_mismatch_names_both_calls(backend, way, odd_call):
+    job = backend.run(4, SCENARIOS, "mismatch", way).finish(1)
+    assert job.verdict() == ("MISMATCH", [3]), job.stderr
+    assert (
+        f"rankwatch: rank 3 called {odd_call} where ranks 0-2 called {USUAL}, as call #2"
+        in job.stderr
+    )
+    if backend.name == "shm":
+        assert "got data" not in job.stdout
+    assert len(returned(job)) == 4
+    assert all(
+        text.startswith("ABORTED") and odd_call in text and USUAL in text
+        for text in returned(job).values()
+    )
+
+
+@on("shm", "ucc", "nccl")
+def test_a_send_and_its_receive_that_differ_are_both_blamed(backend):
+    job = backend.run(4, SCENARIOS, "mismatch", "transfer").finish(1)
+    assert job.verdict() == ("MISMATCH", [0, 3])
+    assert re.search(r"rank 0 called \w+\(16 f32.* where rank 3 called \w+\(16 i32", job.stderr)
+
+
+@on("shm", "ucc", "nccl")
+@pytest.mark.parametrize("way", ["return", "exit", "_exit", "error"])
+def test_a_rank_that_ends_early_is_named_without_waiting_for_a_timeout(backend, way):
+    job = backend.run(4, SCENARIOS, "end_early", way).finish(1)
+    assert job.verdict() == ("EXIT", [3]), job.stderr
+    assert way == "error" or re.search(
+        r"rank 3 left the job while .* waited for it in all_reduce #2", job.stderr
+    )
+    assert_drained(job, range(3))
+    backend.forgive_leaks()
+
+
+@on_all
+@pytest.mark.parametrize("way", ["return", "exit", "_exit"])
+def test_a_rank_may_end_in_any_way_once_it_has_made_all_its_calls(backend, way):
+    job = backend.run(4, SCENARIOS, "end", way).finish(0)
+    assert all(returned(job)[rank] == "OK" for rank in range(3))
+    if way == "exit":
+        backend.forgive_leaks()
+
+
+@on("shm", "ucc")
+def test_a_program_can_fail_the_job_with_a_reason(backend):
+    job = backend.run(4, SCENARIOS, "end_early", "abort").finish(1)
+    assert job.verdict() == ("EXIT", [3])
+    assert "rankwatch: rank 3 gave up: the loss is NaN; password=[redacted]" in job.stderr
+    assert "hunter22" not in job.report()["verdict"]["summary"]
+    assert returned(job)[0].startswith("ABORTED: rank 3 gave up: the loss is NaN")
+
+
+@on("shm", "ucc", "nccl")
+@pytest.mark.parametrize("fault", ["hang", "stop"])
+def test_after_a_timeout_the_rank_that_never_came_is_blamed(backend, fault):
+    flags = ["--inject", f"{fault}:rank=2,step=5"]
+    timeout = 3 if backend.is_simulated or not backend.is_gpu else 30
+    job = backend.run(4, *flags, SCENARIOS, "train", env={"RANKWATCH_TIMEOUT": timeout}).finish(124)
+    assert job.verdict() == ("HANG", [2]), job.stderr
+    assert f"rank 2 hung: ranks 0-1,3 waited {timeout} s for it in all_reduce #7" in job.stderr
+    assert_drained(job, [0, 1, 3])

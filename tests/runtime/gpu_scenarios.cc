@@ -1,0 +1,101 @@
+// The scenarios in which the program calls CUDA itself.
+
+#include <cuda_runtime_api.h>
+#include <unistd.h>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "tests/runtime/scenario.h"
+#include "tests/runtime/test_kernels.h"
+
+extern const unsigned char kTestKernels[];
+
+namespace rankwatch {
+namespace {
+
+cudaStream_t StreamOf(const Scene& scene) {
+  return static_cast<cudaStream_t>(scene.job.stream().native_handle());
+}
+
+// Runs `body` with a function that launches WriteIndices.
+template <typename Body>
+absl::Status WithKernel(const Scene& scene, Body body) {
+  cudaLibrary_t library = nullptr;
+  cudaKernel_t kernel = nullptr;
+  CHECK_EQ(cudaLibraryLoadData(&library, kTestKernels, nullptr, nullptr, 0, nullptr, nullptr, 0),
+           cudaSuccess);
+  CHECK_EQ(cudaLibraryGetKernel(&kernel, library, WriteIndices::kName), cudaSuccess);
+  const absl::Status status = body([&](void* output) {
+    WriteIndices functor = {static_cast<int32_t*>(output)};
+    size_t count = 32;
+    void* arguments[] = {&functor, &count};
+    CHECK_EQ(cudaLaunchKernel(kernel, {1}, {32}, arguments, 0, StreamOf(scene)), cudaSuccess);
+  });
+  cudaLibraryUnload(library);
+  return status;
+}
+
+absl::Status OwnKernel(const Scene& scene) {
+  return WithKernel(scene, [&](auto launch) {
+    Stream& stream = scene.job.stream();
+    int32_t sums[32] = {};
+    launch(scene.data);
+    RW_RETURN_IF_ERROR(scene.job.world().AllReduce(scene.data, scene.data, 32, DataType::kI32,
+                                                   Reduction::kSum, &stream));
+    RW_RETURN_IF_ERROR(stream.Copy(sums, scene.data, sizeof(sums)));
+    RW_RETURN_IF_ERROR(stream.Synchronize());
+    scene.Say(absl::StrCat("sum ", sums[31]));
+    return absl::OkStatus();
+  });
+}
+
+// With "unnoticed", the last rank makes no call that could see its error.
+absl::Status IllegalAddress(const Scene& scene) {
+  return WithKernel(scene, [&](auto launch) {
+    RW_RETURN_IF_ERROR(scene.job.BeginStep(7));
+    if (scene.is_odd_one()) launch(static_cast<char*>(scene.data) + (size_t{1} << 38));
+    if (scene.is_odd_one() && scene.argument == "unnoticed") scene.Idle();
+    RW_RETURN_IF_ERROR(scene.AllReduce(&scene.job.stream()));
+    return scene.job.stream().Synchronize();
+  });
+}
+
+absl::Status CaptureGraph(const Scene& scene) {
+  CHECK_EQ(cudaStreamBeginCapture(StreamOf(scene), cudaStreamCaptureModeGlobal), cudaSuccess);
+  scene.Say(scene.AllReduce(&scene.job.stream()).ToString());
+  usleep(100000);  // Many turns of the supervisor, which must not disturb the capture.
+  cudaGraph_t graph = nullptr;
+  CHECK_EQ(cudaStreamEndCapture(StreamOf(scene), &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+  return scene.AllReduce();
+}
+
+// Waits as programs should not, where only the abort of the kernel can reach it.
+absl::Status BlockInCuda(const Scene& scene) {
+  if (scene.is_odd_one()) scene.Idle();
+  RW_RETURN_IF_ERROR(scene.AllReduce(&scene.job.stream()));
+  scene.Say("ready");
+  cudaStreamSynchronize(StreamOf(scene));
+  return scene.job.Check();
+}
+
+absl::Status ExitWhileBusy(const Scene& scene) {
+  if (scene.is_odd_one()) scene.Idle();
+  RW_RETURN_IF_ERROR(scene.AllReduce(&scene.job.stream()));
+  if (scene.job.rank() != 0) return scene.job.stream().Synchronize();
+  std::printf("unflushed\n");
+  std::exit(3);
+}
+
+}  // namespace
+}  // namespace rankwatch
+
+int main(int argc, char** argv) {
+  using namespace rankwatch;  // NOLINT(google-build-using-namespace)
+  return RunScenario({{"own_kernel", OwnKernel},
+                      {"illegal_address", IllegalAddress},
+                      {"capture_graph", CaptureGraph},
+                      {"block_in_cuda", BlockInCuda},
+                      {"exit_while_busy", ExitWhileBusy}},
+                     argc, argv);
+}

@@ -1,0 +1,4 @@
+libcudart.so.13 {
+  global: cuda*;
+  local: *;
+};

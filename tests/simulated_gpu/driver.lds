@@ -1,0 +1,4 @@
+{
+  global: *simulated_gpu*;
+  local: *;
+};
