@@ -2,6 +2,7 @@ workspace(name = "rankwatch")
 
 load("//tools:conda.bzl", "conda_repository")
 load("//tools:cuda.bzl", "cuda_repository")
+load("//tools:interop.bzl", "interop_repository")
 
 conda_repository(
     name = "conda",
@@ -28,5 +29,7 @@ conda_repository(
 )
 
 cuda_repository(name = "cuda")
+
+interop_repository(name = "interop")
 
 register_toolchains("@conda//:toolchain")

@@ -17,18 +17,13 @@ from itertools import islice
 from pathlib import Path
 from threading import Barrier
 
-from launchers import MPIRUN, PYTHON, TIMEOUT, TORCHRUN, Launcher, read_proc, running, wait_until
+from launchers import MPIRUN, PYTHON, TIMEOUT, TORCHRUN, Launcher, read_proc, require, running, wait_until
 
 TRAIN = str(Path("examples/fashion_mnist_ddp.py").resolve())
 SEGFAULT = str(Path("examples/segfault_at_step.py").resolve())
 FAULT = str(Path("tests/faults/fault").resolve())
 # Far longer than a healthy run. mpirun sometimes hangs when many ranks exit at once.
 NO_OP_TIMEOUT = {"mpirun": 3}
-
-
-def require(condition: bool, output: str) -> None:
-    if not condition:
-        raise RuntimeError(f"A run did not do what it was meant to measure:\n{output}")
 
 
 class Bench:

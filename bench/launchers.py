@@ -34,6 +34,11 @@ MPIRUN = Launcher(
 )
 
 
+def require(condition: bool, output: str) -> None:
+    if not condition:
+        raise RuntimeError(f"A run did not do what it was meant to measure:\n{output}")
+
+
 def read_proc(pid: int, name: str) -> str:
     try:
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
@@ -59,6 +64,8 @@ class Job:
             "TMPDIR": str(folder),
             "BENCH_JOB": self._mark,
             "GLOO_SOCKET_IFNAME": "lo",
+            "UCX_NET_DEVICES": "lo",
+            "OMPI_MCA_btl_tcp_if_include": "lo",
             "OMP_NUM_THREADS": "1",
             "PYTHONUNBUFFERED": "1",
         }

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +40,21 @@ def test_needs_only_the_c_library_of_the_host(prefix):
     glibc = {"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
     for small in ("bin/rankwatch", "lib/rankwatch/librankwatch_shim.so"):
         assert libraries_of(prefix / small).keys() <= glibc
-    for program in (prefix / "libexec").iterdir():
+    for program in [*(prefix / "libexec").iterdir(), *(prefix / "bin").iterdir()]:
         found = libraries_of(program)
         assert {name for name, path in found.items() if not path.startswith(str(prefix))} <= glibc
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers bring libraries of their own")
+def test_a_c_program_builds_against_it_and_runs_across_nodes(space, prefix):
+    link = space.folder / "prefix"  # No linker can name a path with a colon.
+    link.symlink_to(prefix)
+    (compiler,) = Path(sys.executable).parent.glob("*-conda-linux-gnu-gcc")
+    flags = [f"-I{link}/include", f"-L{link}/lib", f"-Wl,-rpath,{link}/lib", "-lrankwatch"]
+    space.command(compiler, ROOT / "tests/runtime/c_program.c", *flags).finish(0)
+    settings = {"RANKWATCH_DEVICE": "cpu", "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "loaded"}
+    job = space.command(prefix / "bin/rankwatch", "run", "--emulate-nodes", 2, "./a.out", env=settings)
+    assert job.finish(0).stdout == "status 0\n" * 2
+    loaded = [path for log in space.folder.glob("loaded.*") for path in re.findall("calling init: (.*)", log.read_text())]
+    for name in ("libucc_tl_ucp.so", "libucp.so.0", "libgrpc++.so"):
+        assert {path.startswith(sys.prefix) for path in loaded if name in path} == {False}

@@ -28,7 +28,7 @@ def for_clang(arguments: list[str], output_base: Path) -> list[str]:
     triple = Path(arguments[0]).name.removesuffix("-gcc")
     (gcc,) = (prefix / "lib/gcc" / triple).iterdir()
     result = [
-        "clang++",
+        "clang++" if "-std=c++20" in arguments else "clang",
         f"--sysroot={prefix / triple / 'sysroot'}",
         "-nostdinc++",
         f"-isystem{gcc / 'include/c++'}",
@@ -40,6 +40,8 @@ def for_clang(arguments: list[str], output_base: Path) -> list[str]:
             next(words)
         elif word.startswith("bazel-out/"):
             result.append(str(output_base / "execroot/rankwatch" / word))
+        elif word.startswith("-Ibazel-out/"):
+            result.append(f"-I{output_base / 'execroot/rankwatch' / word.removeprefix('-I')}")
         elif word.startswith("external/"):
             result.append(str(output_base / word))
         elif word != "-MD" and not word.startswith(GCC_ONLY_FLAGS):
@@ -48,9 +50,10 @@ def for_clang(arguments: list[str], output_base: Path) -> list[str]:
 
 
 def generate() -> list[Command]:
-    bazel("build", "//proto:all")
+    bazel("build", "//proto:all", "//runtime/c:installed_header")
     output_base = Path(bazel("info", "output_base").strip())
-    graph = json.loads(bazel("aquery", "--output=jsonproto", 'mnemonic("CppCompile", //...)'))
+    query = ["--config=interop", "--output=jsonproto", 'mnemonic("CppCompile", //...)']
+    graph = json.loads(bazel("aquery", *query))
     commands: dict[str, Command] = {}
     for action in graph["actions"]:
         arguments = action["arguments"]

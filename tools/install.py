@@ -14,6 +14,11 @@ from pathlib import Path
 
 BUILD_PREFIX = Path(sys.prefix).resolve()
 PRIVATE_LIBRARIES = Path("lib/rankwatch")
+# UCC and UCX load these from beside themselves. Their CUDA parts are left out: GPUs use NCCL.
+MODULES = ["ucc/libucc_*.so", "ucx/libuct_*.so.0"]
+LEFT_OUT = re.compile("cuda|nccl|gda")
+# These must match the host's network driver, so RDMA uses the host's own.
+FROM_THE_HOST = re.compile("libibverbs|librdmacm|libmlx5|libefa|libnl")
 
 
 def is_elf(path: Path) -> bool:
@@ -21,46 +26,62 @@ def is_elf(path: Path) -> bool:
         return file.read(4) == b"\x7fELF"
 
 
-def needed_libraries(program: Path) -> dict[str, Path]:
-    """The build environment's libraries that `program` loads, by the name that it asks for."""
-    listing = subprocess.run(["ldd", program], check=True, capture_output=True, text=True).stdout
-    found = {name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing)}
-    return {name: path for name, path in found.items() if BUILD_PREFIX in path.resolve().parents}
+def run(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def set_search_path(path: Path, search_path: str | None) -> None:
-    # RPATH, unlike RUNPATH, wins over the LD_LIBRARY_PATH that a user sets for the ranks.
-    change = ["--force-rpath", "--set-rpath", search_path] if search_path else ["--remove-rpath"]
-    subprocess.run([BUILD_PREFIX / "bin/patchelf", *change, path], check=True)
+def loaded_libraries(program: Path) -> dict[str, Path]:
+    """By the name that `program` asks for."""
+    return {name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", run("ldd", program))}
 
 
-def place(source: Path, target: Path, *, mode: int, search_path: str | None = None) -> None:
+def place(source: Path, target: Path, search_path: list[str] | None = None, *, overridable: bool = False) -> None:
     """Replaces `target` in one step, so that a job which is using the old file goes on."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         copy = Path(shutil.copyfile(source, Path(folder, target.name)))
-        if is_elf(copy):
-            set_search_path(copy, search_path)
-        copy.chmod(mode)
+        if search_path is not None:
+            # RPATH, unlike RUNPATH, wins over the LD_LIBRARY_PATH that a user sets for the ranks.
+            kind = [] if overridable else ["--force-rpath"]
+            change = [*kind, "--set-rpath", ":".join(search_path)] if search_path else ["--remove-rpath"]
+            run(BUILD_PREFIX / "bin/patchelf", *change, copy)
+        copy.chmod(0o644 if search_path is None else 0o755)
         copy.replace(target)
 
 
+def install_files(files: dict[Path, Path], libraries: Path) -> None:
+    """Copies each source to its target, and what they need of the build environment to `libraries`."""
+    pending = dict(files)
+    done: set[Path] = set()
+    while pending:
+        target, source = pending.popitem()
+        done.add(target)
+        if not is_elf(source):
+            place(source, target)
+            continue
+        loaded = loaded_libraries(source)
+        own = {
+            libraries / name: path
+            for name, path in loaded.items()
+            if BUILD_PREFIX in path.resolve().parents and not FROM_THE_HOST.match(name)
+        }
+        pending |= {path: library for path, library in own.items() if path not in done}
+        search_path = [f"$ORIGIN/{os.path.relpath(libraries, target.parent)}"] if own else []
+        # CUDA is the host's: where the build found it, unless LD_LIBRARY_PATH has another.
+        cuda = [str(path.parent) for name, path in loaded.items() if name.startswith("libcudart")]
+        place(source, target, search_path + cuda, overridable=bool(cuda))
+
+
 def install(prefix: Path) -> None:
-    libraries: dict[str, Path] = {}
-    for source in sorted(path for path in Path("dist").rglob("*") if path.is_file()):
-        relative = source.relative_to("dist")
-        needed = needed_libraries(source) if is_elf(source) else {}
-        libraries |= needed
-        place(
-            source,
-            prefix / relative,
-            mode=0o755 if is_elf(source) else 0o644,
-            search_path=f"$ORIGIN/../{PRIVATE_LIBRARIES}" if needed else None,
-        )
-    for name, source in libraries.items():
-        place(source, prefix / PRIVATE_LIBRARIES / name, mode=0o755, search_path="$ORIGIN")
-    for source in Path("proto").glob("*.proto"):
-        place(source, prefix / "include/rankwatch" / source, mode=0o644)
+    files = {prefix / path.relative_to("dist"): path for path in Path("dist").rglob("*") if path.is_file()}
+    files |= {prefix / "include/rankwatch" / path: path for path in Path("proto").glob("*.proto")}
+    files |= {
+        prefix / PRIVATE_LIBRARIES / path.parent.name / path.name: path
+        for pattern in MODULES
+        for path in (BUILD_PREFIX / "lib").glob(pattern)
+        if not LEFT_OUT.search(path.name)
+    }
+    install_files(files, prefix / PRIVATE_LIBRARIES)
 
 
 def main() -> None:

@@ -87,7 +87,7 @@ def main() -> None:
             "clang-format",
             "-i" if fix else "--dry-run",
             "-Werror",
-            *files("*.cc", "*.h", "*.proto"),
+            *files("*.c", "*.cc", "*.cu", "*.h", "*.proto"),
         ),
         passes(
             "buildifier",

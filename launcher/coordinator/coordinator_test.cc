@@ -62,6 +62,27 @@ TEST_F(CoordinatorTest, SpreadsAFailureOnce) {
   EXPECT_THAT(From(0, "failure {}"), IsEmpty());
 }
 
+TEST_F(CoordinatorTest, TellsARankTheTrueCauseOnceItsOwnNodeHasCapturedIt) {
+  std::map<int, std::string> causes;
+  for (const int rank : {0, 4}) {
+    proto::AwaitAbortRequest request;
+    request.set_rank(rank);
+    ASSERT_TRUE(coordinator.AwaitAbort(request, [&, rank](const auto& cause) { causes[rank] = cause; }).ok());
+    EXPECT_TRUE(absl::IsAlreadyExists(coordinator.AwaitAbort(request, nullptr)));
+  }
+  From(0, "failure { cause: 'echo' echo: true }");
+  EXPECT_THAT(From(1, "failure { cause: 'crash' }"), ElementsAre("0:abort#0", "1:abort#0"));
+  From(1, "stopping: true");
+  EXPECT_THAT(causes, ElementsAre(std::pair(4, "crash")));
+  From(0, "stopping: true");
+  EXPECT_EQ(causes[0], "crash");
+}
+
+TEST_F(CoordinatorTest, ALostNodeEndsTheJob) {
+  coordinator.NodeLost(1);
+  EXPECT_THAT(From(0, kSucceeded), ElementsAre("0:abort#0", "0:report#0 rank 3", "0:exit_status#0 1"));
+}
+
 TEST_F(CoordinatorTest, RestartsWithoutWaitingForSymbolsButDoesNotExitWithoutThem) {
   From(0, kSucceeded);
   EXPECT_THAT(From(1, kFailed), ElementsAre("0:prepare#1"));

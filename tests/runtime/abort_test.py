@@ -57,7 +57,8 @@ def test_the_report_says_what_was_pending_even_on_a_rank_that_was_killed(backend
     kill(job, 1)
     job.finish(137)
     assert re.search(
-        r"ranks 0,2 were waiting for it in all_reduce #2, at .*Wait.*scenarios.cc:\d+.*; aborted and drained in [\d.]+ ms",
+        r"ranks 0,2 were waiting for it in all_reduce #2, at .*Wait.*scenarios.cc:\d+.*; "
+        r"aborted and drained in [\d.]+ ms",
         job.stderr,
     )
     assert "rank 3 was stopped by rankwatch in rankwatch::Scene::Idle" in job.stderr

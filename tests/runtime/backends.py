@@ -1,4 +1,4 @@
-"""Runs a job on each back end. For NCCL that is a real GPU if there is one, and else a simulated one."""
+"""Runs a job on each back end. NCCL gets a real GPU if there is one, and else a simulated one."""
 
 import os
 import re

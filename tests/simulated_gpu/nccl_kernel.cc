@@ -1,5 +1,6 @@
 #include "tests/simulated_gpu/nccl_kernel.h"
 
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <string>
@@ -55,6 +56,8 @@ void RunCollective(const NcclOperation& operation, int rank, int size, Network& 
     result = ReferenceReduce(parts, TypeOf(operation), ReductionOf(operation));
     if (operation.kind == kReduceScatter) result.erase(0, rank * bytes);
   }
+  // For the test that a wrong result is noticed.
+  if (std::getenv("SIMULATED_NCCL_FLIPS_A_BIT") != nullptr && operation.kind == kAllReduce) result.back() ^= 0x40;
   result.copy(output, output_bytes);
 }
 
