@@ -53,7 +53,8 @@ class Timer {
 
 std::unique_ptr<float[], decltype(&std::free)> Ones(size_t count) {
   constexpr size_t kPage = 4096;
-  auto* values = static_cast<float*>(std::aligned_alloc(kPage, (count * sizeof(float) / kPage + 1) * kPage));
+  auto* values =
+      static_cast<float*>(std::aligned_alloc(kPage, (count * sizeof(float) / kPage + 1) * kPage));
   std::fill_n(values, count, 1);
   return {values, std::free};
 }
@@ -74,12 +75,18 @@ void TimeAllReduce(const AllReduceContender& contender, int argc, char** argv) {
     const size_t count = bytes / sizeof(float);
     const auto input = Ones(count);
     const auto output = Ones(count);
-    const double out_of_place = timer.SecondsPerCall([&] { contender.sum(input.get(), output.get(), count); });
-    if (std::count(output.get(), output.get() + count, contender.size) != static_cast<ptrdiff_t>(count)) std::abort();
-    const double copy = timer.SecondsPerCall([&] { std::memcpy(output.get(), input.get(), bytes); });
+    const double out_of_place =
+        timer.SecondsPerCall([&] { contender.sum(input.get(), output.get(), count); });
+    if (std::count(output.get(), output.get() + count, contender.size) !=
+        static_cast<ptrdiff_t>(count))
+      std::abort();
+    const double copy =
+        timer.SecondsPerCall([&] { std::memcpy(output.get(), input.get(), bytes); });
     std::fill_n(output.get(), count, 0);
-    const double in_place = timer.SecondsPerCall([&] { contender.sum(output.get(), output.get(), count); });
-    if (contender.rank == 0) std::printf("time %zu %g %g %g\n", bytes, out_of_place, in_place, copy);
+    const double in_place =
+        timer.SecondsPerCall([&] { contender.sum(output.get(), output.get(), count); });
+    if (contender.rank == 0)
+      std::printf("time %zu %g %g %g\n", bytes, out_of_place, in_place, copy);
   }
 }
 

@@ -39,7 +39,10 @@ def all_reduce(ranks: int, folder: Path) -> Iterator[str]:
     turns = [[time_sizes(each, ranks, folder) for each in (OURS, MPIRUN)] for _ in range(TURNS)]
     for row, size in enumerate(SIZES):
         ours, mpi = (
-            [1e6 * statistics.median(turn[side][row][column] for turn in turns) for column in range(3)]
+            [
+                1e6 * statistics.median(turn[side][row][column] for turn in turns)
+                for column in range(3)
+            ]
             for side in range(2)
         )
         target = 1.0 if size == SIZES[0] else 0.7
@@ -66,7 +69,9 @@ def time_kill(launcher: Launcher, victim: int, folder: Path) -> tuple[float, flo
 
 
 def drain(folder: Path) -> Iterator[str]:
-    turns = [[time_kill(each, turn % 8, folder) for each in (OURS, MPIRUN)] for turn in range(KILLS)]
+    turns = [
+        [time_kill(each, turn % 8, folder) for each in (OURS, MPIRUN)] for turn in range(KILLS)
+    ]
     drains = [1e3 * turn[0][0] for turn in turns]
     ours, mpi = (1e3 * statistics.median(turn[side][1] for turn in turns) for side in range(2))
     yield (

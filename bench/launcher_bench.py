@@ -17,7 +17,17 @@ from itertools import islice
 from pathlib import Path
 from threading import Barrier
 
-from launchers import MPIRUN, PYTHON, TIMEOUT, TORCHRUN, Launcher, read_proc, require, running, wait_until
+from launchers import (
+    MPIRUN,
+    PYTHON,
+    TIMEOUT,
+    TORCHRUN,
+    Launcher,
+    read_proc,
+    require,
+    running,
+    wait_until,
+)
 
 TRAIN = str(Path("examples/fashion_mnist_ddp.py").resolve())
 SEGFAULT = str(Path("examples/segfault_at_step.py").resolve())

@@ -27,7 +27,11 @@ def test_each_node_has_an_agent_an_identity_and_a_folder(space):
     assert column(ranks, "LOCAL_RANK") == list("010101")
     assert set(column(ranks, "WORLD_SIZE")) == {"6"}
     assert set(column(ranks, "UCX_TLS")) == {"tcp,self"}
-    for name, distinct in [("MASTER_PORT", 1), ("TORCHELASTIC_RUN_ID", 1), ("RANKWATCH_EMULATED_HOST", 3)]:
+    for name, distinct in [
+        ("MASTER_PORT", 1),
+        ("TORCHELASTIC_RUN_ID", 1),
+        ("RANKWATCH_EMULATED_HOST", 3),
+    ]:
         assert len(set(column(ranks, name))) == distinct
     assert "all 6 ranks are up on 3 nodes" in job.stderr
     assert json.loads((job.run_folder / "node_2/attempt_0/1/stdout.log").read_text())["RANK"] == "5"
@@ -36,10 +40,18 @@ def test_each_node_has_an_agent_an_identity_and_a_folder(space):
 
 @pytest.mark.parametrize(
     ("granted", "visible", "host_ids"),
-    [("4,5,6,7", ["4,5", "4,5", "6,7", "6,7"], 2), ("4,5,6", ["4,5", "4,5", "6,4", "6,4"], 4), ("3", ["3"] * 4, 4)],
+    [
+        ("4,5,6,7", ["4,5", "4,5", "6,7", "6,7"], 2),
+        ("4,5,6", ["4,5", "4,5", "6,4", "6,4"], 4),
+        ("3", ["3"] * 4, 4),
+    ],
 )
-def test_nodes_get_their_own_gpus_or_else_each_rank_its_own_host_id(space, granted, visible, host_ids):
-    _, ranks = variables(space, "-n", 2, "--emulate-nodes", 2, env={"CUDA_VISIBLE_DEVICES": granted})
+def test_nodes_get_their_own_gpus_or_else_each_rank_its_own_host_id(
+    space, granted, visible, host_ids
+):
+    _, ranks = variables(
+        space, "-n", 2, "--emulate-nodes", 2, env={"CUDA_VISIBLE_DEVICES": granted}
+    )
     assert column(ranks, "CUDA_VISIBLE_DEVICES") == visible
     assert len(set(column(ranks, "NCCL_HOSTID"))) == host_ids
     assert ranks[0].get("NCCL_NET") == ("Socket" if host_ids == 4 else None)
@@ -87,7 +99,11 @@ def test_a_warning_reaches_each_rank_once_and_a_stop_all_nodes(space):
 
 
 def agent_of(job, node):
-    (pid,) = [pid for pid in job.processes() if f"emulated-node\0{node}\0".encode() in proc_file(pid, "cmdline")]
+    (pid,) = [
+        pid
+        for pid in job.processes()
+        if f"emulated-node\0{node}\0".encode() in proc_file(pid, "cmdline")
+    ]
     return pid
 
 
@@ -106,7 +122,9 @@ def test_sigkill_of_the_launcher_leaves_nothing_on_any_node(space):
     wait_until(lambda: not job.processes(), "all nodes to end")
 
 
-@pytest.mark.parametrize(("kind", "verdict", "status"), [("segv", "CRASH", 139), ("kill", "KILLED", 137)])
+@pytest.mark.parametrize(
+    ("kind", "verdict", "status"), [("segv", "CRASH", 139), ("kill", "KILLED", 137)]
+)
 def test_a_timed_fault_strikes_in_the_first_attempt_only(space, kind, verdict, status):
     script = space.script("if attempt == 0: signal.pause()")
     flags = ["-n", 2, "--emulate-nodes", 2, "--inject", f"{kind}:rank=3,after=200ms"]
@@ -118,11 +136,21 @@ def test_a_timed_fault_strikes_in_the_first_attempt_only(space, kind, verdict, s
 
 
 def test_a_timed_stop_and_hang_hold_their_ranks_alone(space):
-    script = space.script("print(rank, os.getpid(), flush=True); await_file('go'); print('went', rank)")
-    job = space.run("-n", 3, "--inject", "stop:rank=0,after=1", "--inject", "hang:rank=1,after=1", script)
+    script = space.script(
+        "print(rank, os.getpid(), flush=True); await_file('go'); print('went', rank)"
+    )
+    job = space.run(
+        "-n", 3, "--inject", "stop:rank=0,after=1", "--inject", "hang:rank=1,after=1", script
+    )
     pids = dict(job.expect(r"(\d) (\d+)", 3))
     wait_until(lambda: b") T " in proc_file(pids["0"], "stat"), "the stop")
-    wait_until(lambda: int(proc_file(pids["1"], "status").split(b"SigBlk:")[1].split()[0], 16) == 0 and b"sigsuspend" in proc_file(pids["1"], "wchan"), "the hang")
+    wait_until(
+        lambda: (
+            int(proc_file(pids["1"], "status").split(b"SigBlk:")[1].split()[0], 16) == 0
+            and b"sigsuspend" in proc_file(pids["1"], "wchan")
+        ),
+        "the hang",
+    )
     space.touch("go")
     assert job.expect(r"went (\d)") == ["2"]
     job.signal(signal.SIGTERM)
@@ -131,7 +159,9 @@ def test_a_timed_stop_and_hang_hold_their_ranks_alone(space):
 
 def test_a_fault_that_never_struck_is_a_warning(space):
     job = space.run("--inject", "segv:rank=0,step=3", "true").finish(0)
-    assert "--inject segv:rank=0,step=3 did nothing: the rank never reported that step" in job.stderr
+    assert (
+        "--inject segv:rank=0,step=3 did nothing: the rank never reported that step" in job.stderr
+    )
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,14 @@ def test_a_c_program_builds_against_it_and_runs_across_nodes(space, prefix):
     flags = [f"-I{link}/include", f"-L{link}/lib", f"-Wl,-rpath,{link}/lib", "-lrankwatch"]
     space.command(compiler, ROOT / "tests/runtime/c_program.c", *flags).finish(0)
     settings = {"RANKWATCH_DEVICE": "cpu", "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "loaded"}
-    job = space.command(prefix / "bin/rankwatch", "run", "--emulate-nodes", 2, "./a.out", env=settings)
+    job = space.command(
+        prefix / "bin/rankwatch", "run", "--emulate-nodes", 2, "./a.out", env=settings
+    )
     assert job.finish(0).stdout == "status 0\n" * 2
-    loaded = [path for log in space.folder.glob("loaded.*") for path in re.findall("calling init: (.*)", log.read_text())]
+    loaded = [
+        path
+        for log in space.folder.glob("loaded.*")
+        for path in re.findall("calling init: (.*)", log.read_text())
+    ]
     for name in ("libucc_tl_ucp.so", "libucp.so.0", "libgrpc++.so"):
         assert {path.startswith(sys.prefix) for path in loaded if name in path} == {False}

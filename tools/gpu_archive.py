@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from install import BUILD_PREFIX, PRIVATE_LIBRARIES, install, install_files
+from install import PRIVATE_LIBRARIES, install, install_files
 
 NAME = "rankwatch-gpu-tests"
 PYTEST = ["_pytest", "pytest", "pluggy", "iniconfig", "packaging", "pygments", "py.py"]
@@ -34,17 +34,29 @@ def add_python(prefix: Path, libraries: Path) -> None:
     files = {path: source / path.relative_to(target) for path in target.rglob("*.so")}
     for name in PYTEST:
         package = source / "site-packages" / name
-        files |= {target / path.relative_to(source): path for path in [package, *package.rglob("*")] if path.suffix == ".py"}
+        files |= {
+            target / path.relative_to(source): path
+            for path in [package, *package.rglob("*")]
+            if path.suffix == ".py"
+        }
     install_files(files | {prefix / "bin/python": Path(sys.executable)}, libraries)
 
 
 def assemble(root: Path) -> None:
     libraries = root / "dist" / PRIVATE_LIBRARIES
     install(root / "dist")
-    tests = [*Path("tests").glob("*.py"), *Path("tests/runtime").iterdir(), Path("examples/all_reduce")]
+    tests = [
+        *Path("tests").glob("*.py"),
+        *Path("tests/runtime").iterdir(),
+        Path("examples/all_reduce"),
+    ]
     install_files({root / path: path for path in tests if path.stem != "archive_test"}, libraries)
     add_python(root / "python", libraries)
-    for unused in [*libraries.glob("uc?"), *libraries.glob("libuc*"), libraries / "librankwatch_ucc.so"]:
+    for unused in [
+        *libraries.glob("uc?"),
+        *libraries.glob("libuc*"),
+        libraries / "librankwatch_ucc.so",
+    ]:
         shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
     (root / "run").write_text(RUN)
     (root / "run").chmod(0o755)
@@ -54,7 +66,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./bazelw run //:gpu_archive --")
     parser.add_argument("file", metavar="FILE.tar.gz", type=Path)
     file = Path(os.environ.get("BUILD_WORKING_DIRECTORY", ""), parser.parse_args().file)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(file, "w:gz", compresslevel=6) as archive:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tarfile.open(file, "w:gz", compresslevel=6) as archive,
+    ):
         assemble(Path(folder, NAME))
         archive.add(Path(folder, NAME), NAME)
     print(f"Wrote {file}, {file.stat().st_size / 2**20:.1f} MiB. Unpack it and call {NAME}/run.")

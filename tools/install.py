@@ -32,18 +32,27 @@ def run(*command: str | Path) -> str:
 
 def loaded_libraries(program: Path) -> dict[str, Path]:
     """By the name that `program` asks for."""
-    return {name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", run("ldd", program))}
+    return {
+        name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", run("ldd", program))
+    }
 
 
-def place(source: Path, target: Path, search_path: list[str] | None = None, *, overridable: bool = False) -> None:
+def place(
+    source: Path, target: Path, search_path: list[str] | None = None, *, overridable: bool = False
+) -> None:
     """Replaces `target` in one step, so that a job which is using the old file goes on."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         copy = Path(shutil.copyfile(source, Path(folder, target.name)))
         if search_path is not None:
+            # Ours, which have relative paths, keep their line numbers. The others' take 50 MB.
+            if source.is_absolute():
+                run(BUILD_PREFIX / "bin/x86_64-conda-linux-gnu-strip", "--strip-debug", copy)
             # RPATH, unlike RUNPATH, wins over the LD_LIBRARY_PATH that a user sets for the ranks.
             kind = [] if overridable else ["--force-rpath"]
-            change = [*kind, "--set-rpath", ":".join(search_path)] if search_path else ["--remove-rpath"]
+            change = (
+                [*kind, "--set-rpath", ":".join(search_path)] if search_path else ["--remove-rpath"]
+            )
             run(BUILD_PREFIX / "bin/patchelf", *change, copy)
         copy.chmod(0o644 if search_path is None else 0o755)
         copy.replace(target)
@@ -73,7 +82,11 @@ def install_files(files: dict[Path, Path], libraries: Path) -> None:
 
 
 def install(prefix: Path) -> None:
-    files = {prefix / path.relative_to("dist"): path for path in Path("dist").rglob("*") if path.is_file()}
+    files = {
+        prefix / path.relative_to("dist"): path
+        for path in Path("dist").rglob("*")
+        if path.is_file()
+    }
     files |= {prefix / "include/rankwatch" / path: path for path in Path("proto").glob("*.proto")}
     files |= {
         prefix / PRIVATE_LIBRARIES / path.parent.name / path.name: path

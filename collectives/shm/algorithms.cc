@@ -99,8 +99,8 @@ bool Algorithms::Broadcast(const Request& request) {
     const size_t bytes = Clip(total, offset, chunk_bytes_);
     if (rank_ == root) Copy(rounds_.outbox(), 0, InputOf(request), offset, bytes);
     if (!rounds_.Exchange()) return false;
-    if (request.output != request.input)
-      Copy(OutputOf(request), offset, rounds_.from(root), 0, bytes);
+    const std::byte* source = rank_ == root ? InputOf(request) + offset : rounds_.from(root);
+    Copy(OutputOf(request), offset, source, 0, bytes);
   }
   return true;
 }
@@ -118,8 +118,9 @@ bool Algorithms::AllGather(const Request& request) {
     if (!rounds_.Exchange()) return false;
     size_t start = 0;
     for (int member = 0; member < size_; start += part_of(member++)) {
-      Copy(OutputOf(request), start + offset, rounds_.from(member), 0,
-           Clip(part_of(member), offset, chunk_bytes_));
+      const bool is_own = member == rank_;
+      Copy(OutputOf(request), start + offset, is_own ? InputOf(request) : rounds_.from(member),
+           is_own ? offset : 0, Clip(part_of(member), offset, chunk_bytes_));
     }
   }
   return true;

@@ -21,9 +21,17 @@ Rounds::Header& Rounds::HeaderOf(int member, uint64_t round) const {
   return *reinterpret_cast<Header*>(memory_ + (2 * member + round % 2) * kStride);
 }
 
+std::byte* Rounds::DataOf(int member, uint64_t round) const {
+  if (is_small_) return reinterpret_cast<std::byte*>(&HeaderOf(member, round) + 1);
+  // A pair trades two outboxes, so that each member writes the lines that it has just read and that
+  // are in its cache. That is 1.6 times as fast as fetching its own back from the other core.
+  Header& header = group_.size() == 2 ? HeaderOf(0, member + round) : HeaderOf(member, round);
+  return reinterpret_cast<std::byte*>(&header) + 2 * kCacheLine;
+}
+
 void Rounds::Begin(const Call& call, size_t bytes) {
   call_ = call;
-  data_offset_ = sizeof(Header) + bytes <= kCacheLine ? sizeof(Header) : 2 * kCacheLine;
+  is_small_ = sizeof(Header) + bytes <= kCacheLine;
 }
 
 bool Rounds::Exchange() {

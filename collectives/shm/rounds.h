@@ -36,7 +36,8 @@ class Rounds {
   // Returns false if the halt is raised, which it also does if the calls differ.
   [[nodiscard]] bool Exchange();
 
-  // What `member` sent in the last round.
+  // What `member` sent in the last round. In a pair, that must be the other member, and it lasts
+  // only until the outbox is written.
   const std::byte* from(int member) const { return DataOf(member, round_); }
 
  private:
@@ -46,9 +47,7 @@ class Rounds {
   };
 
   Header& HeaderOf(int member, uint64_t round) const;
-  std::byte* DataOf(int member, uint64_t round) const {
-    return reinterpret_cast<std::byte*>(&HeaderOf(member, round)) + data_offset_;
-  }
+  std::byte* DataOf(int member, uint64_t round) const;
   void RaiseMismatch() const;
 
   std::byte* const memory_;
@@ -57,7 +56,7 @@ class Rounds {
   const Patience patience_;
   uint64_t round_ = 0;
   Call call_;
-  size_t data_offset_ = 0;
+  bool is_small_ = false;
 };
 
 }  // namespace rankwatch

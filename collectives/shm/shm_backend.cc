@@ -15,10 +15,7 @@ namespace {
 
 // A pair keeps its chunks in the second-level cache. More members need longer ones, since each
 // round waits for them all and may cost each a context switch.
-size_t ChunkBytes(int members) {
-  if (const char* text = getenv("RW_CHUNK")) return atoi(text) << 10;
-  return members <= 2 ? size_t{128} << 10 : Rounds::kOutboxBytes;
-}
+size_t ChunkBytes(int members) { return members <= 2 ? size_t{128} << 10 : Rounds::kOutboxBytes; }
 
 bool HasCoresFor(int ranks) {
   cpu_set_t allowed;

@@ -15,7 +15,8 @@ namespace {
 
 class ThreadBootstrap final : public Bootstrap {
  public:
-  ThreadBootstrap(int rank, std::barrier<>& barrier, std::string& shared) : rank_(rank), barrier_(barrier), shared_(shared) {}
+  ThreadBootstrap(int rank, std::barrier<>& barrier, std::string& shared)
+      : rank_(rank), barrier_(barrier), shared_(shared) {}
 
   absl::StatusOr<std::string> Broadcast(const Create& create) override {
     barrier_.arrive_and_wait();
@@ -42,10 +43,12 @@ void RunRanks(int size, const std::function<void(Communicator&, Group&)>& body) 
   for (int rank = 0; rank < size; ++rank) {
     threads.emplace_back([&, rank] {
       RankwatchRuntimeRecord record = {};
-      const std::shared_ptr<Group> group(new Group{
-          .members = std::vector<int>(size), .rank = rank, .halt = std::make_shared<Halt>(),
-          .bootstrap = std::make_unique<ThreadBootstrap>(rank, barrier, shared),
-          .calls = CallTracker(std::make_shared<Journal>(record), "")});
+      const std::shared_ptr<Group> group(
+          new Group{.members = std::vector<int>(size),
+                    .rank = rank,
+                    .halt = std::make_shared<Halt>(),
+                    .bootstrap = std::make_unique<ThreadBootstrap>(rank, barrier, shared),
+                    .calls = CallTracker(std::make_shared<Journal>(record), "")});
       group->halt->Settle("halted");
       Communicator communicator(group, *backend->Connect(group), "shm");
       body(communicator, *group);
@@ -59,13 +62,16 @@ TEST(ShmBackendTest, AnyAlgorithmAddsInTheOrderOfTheRanks) {
     // Of such different magnitudes that any other order would round differently.
     std::vector<std::string> inputs(size);
     for (std::string& input : inputs) {
-      for (int i = 0; i < 600000; ++i) input += EncodeElement(DataType::kF32, std::lognormal_distribution(0.0, 4.0)(random));
+      for (int i = 0; i < 600000; ++i)
+        input += EncodeElement(DataType::kF32, std::lognormal_distribution(0.0, 4.0)(random));
     }
     const std::string expected = ReferenceReduce(inputs, DataType::kF32, Reduction::kSum);
     RunRanks(size, [&](Communicator& communicator, Group&) {
       for (const size_t count : {1, 100, 2049, 70001, 600000}) {
         std::string data = inputs[communicator.rank()].substr(0, count * sizeof(float));
-        ASSERT_TRUE(communicator.AllReduce(data.data(), data.data(), count, DataType::kF32, Reduction::kSum).ok());
+        ASSERT_TRUE(
+            communicator.AllReduce(data.data(), data.data(), count, DataType::kF32, Reduction::kSum)
+                .ok());
         EXPECT_TRUE(expected.starts_with(data)) << count << " on " << size;
       }
     });
@@ -77,7 +83,8 @@ TEST(ShmBackendTest, CallsThatDifferLeaveEveryOutputUntouched) {
     const std::vector<int32_t> input(1 << 20, 1);
     std::vector<int32_t> output(input.size(), -1);
     const size_t count = communicator.rank() == 1 ? 2 : input.size();
-    EXPECT_TRUE(absl::IsAborted(communicator.AllReduce(input.data(), output.data(), count, DataType::kI32, Reduction::kSum)));
+    EXPECT_TRUE(absl::IsAborted(communicator.AllReduce(input.data(), output.data(), count,
+                                                       DataType::kI32, Reduction::kSum)));
     EXPECT_EQ(std::ranges::count(output, -1), output.size());
     EXPECT_EQ(group.calls.disagreement()->calls.at(1).count, 2);
   });

@@ -17,6 +17,8 @@ namespace {
 // Between batches the loop drains output and notices crashes.
 constexpr int kLaunchBatch = 16;
 constexpr int kChildCrashesShown = 5;
+// The symbolizers would take the cores that the ranks need to drain.
+constexpr Duration kDrainHeadStart = 100ms;
 
 }  // namespace
 
@@ -185,6 +187,7 @@ void Attempt::Abort(const proto::Failure& failure) {
 
 void Attempt::Hurry() {
   hurry_ = true;
+  Explain();
   if (explainer_) explainer_->CutShort();
   if (teardown_) return teardown_->Hurry();
   Fail("the job was killed");
@@ -222,6 +225,14 @@ void Attempt::TearDown() {
   // Only now may a crashed rank die: its peers already have their signal, and do not fail of it.
   collector_.Close();
   if (!failed_) return;
+  explanation_due_ = true;
+  const bool any_draining = std::ranges::any_of(ledger_.node().ranks(), &proto::Rank::has_runtime);
+  explain_ = services_.loop.After(any_draining ? kDrainHeadStart : 0s, [this] { Explain(); });
+  if (hurry_) Hurry();
+}
+
+void Attempt::Explain() {
+  if (!std::exchange(explanation_due_, false)) return;
   explainer_.emplace(services_.loop, services_.reaper, ledger_.node(), collector_.libraries(),
                      [this](proto::Explanation explanation) {
                        Tell([&](proto::AgentMessage& message) {
@@ -229,11 +240,11 @@ void Attempt::TearDown() {
                        });
                        explainer_.reset();
                      });
-  if (hurry_) Hurry();
 }
 
 void Attempt::End() {
   phase_ = Phase::kEnded;
+  Explain();
   launcher_.FinishOutput();
   shim_.reset();
   if (injector_) injector_->Finish();

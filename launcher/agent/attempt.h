@@ -52,6 +52,8 @@ class Attempt {
   // Moves on if nothing is left to wait for.
   void Advance();
   void TearDown();
+  // Starts the explainer, if that is due.
+  void Explain();
   void End();
   // Adds the last step and output, and takes the secrets out.
   void Complete(proto::Node& node);
@@ -62,6 +64,7 @@ class Attempt {
   Phase phase_ = Phase::kRunning;
   bool failed_ = false;
   bool hurry_ = false;
+  bool explanation_due_ = false;
   int stop_signal_ = 0;  // The one that the launcher got.
   Ledger ledger_;
   RankLauncher launcher_;
@@ -76,6 +79,7 @@ class Attempt {
   std::list<Subscription> rank_exits_;
   Subscription next_launch_;
   Subscription settle_;
+  Subscription explain_;
 };
 
 }  // namespace rankwatch

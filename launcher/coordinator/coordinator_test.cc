@@ -67,7 +67,9 @@ TEST_F(CoordinatorTest, TellsARankTheTrueCauseOnceItsOwnNodeHasCapturedIt) {
   for (const int rank : {0, 4}) {
     proto::AwaitAbortRequest request;
     request.set_rank(rank);
-    ASSERT_TRUE(coordinator.AwaitAbort(request, [&, rank](const auto& cause) { causes[rank] = cause; }).ok());
+    ASSERT_TRUE(
+        coordinator.AwaitAbort(request, [&, rank](const auto& cause) { causes[rank] = cause; })
+            .ok());
     EXPECT_TRUE(absl::IsAlreadyExists(coordinator.AwaitAbort(request, nullptr)));
   }
   From(0, "failure { cause: 'echo' echo: true }");
@@ -80,7 +82,8 @@ TEST_F(CoordinatorTest, TellsARankTheTrueCauseOnceItsOwnNodeHasCapturedIt) {
 
 TEST_F(CoordinatorTest, ALostNodeEndsTheJob) {
   coordinator.NodeLost(1);
-  EXPECT_THAT(From(0, kSucceeded), ElementsAre("0:abort#0", "0:report#0 rank 3", "0:exit_status#0 1"));
+  EXPECT_THAT(From(0, kSucceeded),
+              ElementsAre("0:abort#0", "0:report#0 rank 3", "0:exit_status#0 1"));
 }
 
 TEST_F(CoordinatorTest, RestartsWithoutWaitingForSymbolsButDoesNotExitWithoutThem) {

@@ -9,7 +9,8 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr char kWaits[] = " waits { channel: 'w' collective { communicator: 'world' operation: 'reduce' sequence: 5 } }";
+constexpr char kWaits[] =
+    " waits { channel: 'w' collective { communicator: 'world' operation: 'reduce' sequence: 5 } }";
 
 class RankMonitorTest : public testing::Test {
  protected:
@@ -44,12 +45,14 @@ TEST_F(RankMonitorTest, AWaitForADepartedRankMustBeReportedTwiceAfterItWent) {
 
 TEST_F(RankMonitorTest, AGroupDoesNotMissARankThatIsNoMember) {
   monitor.Disconnected(3);
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(From(0, "waits { peers: [0, 1] collective { sequence: 1 } }"), "");
+  for (int i = 0; i < 3; ++i)
+    EXPECT_EQ(From(0, "waits { peers: [0, 1] collective { sequence: 1 } }"), "");
 }
 
 TEST_F(RankMonitorTest, AfterATimeoutTheMissingAreThoseThatWaitedForNobody) {
   From(3, kWaits);  // And then it froze.
-  EXPECT_EQ(From(0, std::string("failure {} timeout_ms: 2000") + kWaits), "rank 0 timed out after 2 s in reduce #5");
+  EXPECT_EQ(From(0, std::string("failure {} timeout_ms: 2000") + kWaits),
+            "rank 0 timed out after 2 s in reduce #5");
   From(1, std::string("aborted: true") + kWaits);
   From(2, "aborted: true waits { channel: 'other' collective { sequence: 1 } }");
   EXPECT_THAT(Stall().waiting(), ElementsAre(0, 1));

@@ -17,8 +17,13 @@ def test_is_small_and_runs_with_nothing_from_the_build(tmp_path):
     folder = tmp_path / "rankwatch-gpu-tests"
     assert not list(folder.rglob("libcuda*")), "the simulator must not ship"
     for program in ("python/bin/python", "tests/runtime/conformance", "dist/libexec/rw-agent"):
-        listing = subprocess.run(["ldd", folder / program], check=True, capture_output=True, text=True)
-        assert all(re.match(f"{folder}|/lib|/usr/lib", path) for path in re.findall(r"=> (\S+)", listing.stdout))
+        listing = subprocess.run(
+            ["ldd", folder / program], check=True, capture_output=True, text=True
+        )
+        assert all(
+            re.match(f"{folder}|/lib|/usr/lib", path)
+            for path in re.findall(r"=> (\S+)", listing.stdout)
+        )
 
     command = [folder / "run", "-k", "sticky_error or test_nccl or (f1 and nccl)"]
     settings = {"PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": str(ROOT / "tests/simulated_gpu")}

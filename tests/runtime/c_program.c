@@ -64,9 +64,11 @@ static void UseCollectives(RankwatchCommunicator* group, int* in, int* out) {
   EXPECT(out[1] == (rank == 0 ? 3 : 21));
   DO(RankwatchSendReceive(group, in, 1 - rank, out, 1 - rank, 1, RANKWATCH_I32, NULL));
   EXPECT(out[0] == 3 - rank);
-  DO(rank == 0 ? RankwatchSend(group, in + 1, 1, RANKWATCH_I32, 1, NULL) : RankwatchReceive(group, out, 1, RANKWATCH_I32, 0, NULL));
+  DO(rank == 0 ? RankwatchSend(group, in + 1, 1, RANKWATCH_I32, 1, NULL)
+               : RankwatchReceive(group, out, 1, RANKWATCH_I32, 0, NULL));
   EXPECT(rank == 0 || out[0] == 20);
-  EXPECT(RankwatchAllReduce(group, in, out, 1, 256, RANKWATCH_SUM, NULL) == RANKWATCH_INVALID_ARGUMENT);
+  EXPECT(RankwatchAllReduce(group, in, out, 1, 256, RANKWATCH_SUM, NULL) ==
+         RANKWATCH_INVALID_ARGUMENT);
   EXPECT(RankwatchBarrier(NULL, NULL) == RANKWATCH_INVALID_ARGUMENT);
 }
 
@@ -78,7 +80,8 @@ int main(int argc, char** argv) {
   void* memory = NULL;
   EXPECT(RankwatchJoin(&options, &job) == RANKWATCH_INVALID_ARGUMENT);
   DO(RankwatchJoin(NULL, &job));
-  EXPECT(RankwatchWorldSize(job) == 2 && RankwatchAttempt(job) == 0 && !RankwatchStopRequested(job));
+  EXPECT(RankwatchWorldSize(job) == 2 && RankwatchAttempt(job) == 0 &&
+         !RankwatchStopRequested(job));
   EXPECT(RankwatchLocalRank(job) <= RankwatchRank(job));
   DO(RankwatchAllocate(job, 8 * sizeof(int), RANKWATCH_HOST_MEMORY, &memory));
   DO(RankwatchBeginStep(job, 0));

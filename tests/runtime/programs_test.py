@@ -30,10 +30,14 @@ def rows_of(job):
 def test_perf_has_the_columns_and_arithmetic_of_nccl_tests(backend, collective):
     flags = ["-b", 64, "-e", "1M", "-f", 128, "-n", 3, "-g", 1, "-J", "rows.json"]
     job = backend.run(4, PERF, collective, *flags).finish(0)
-    assert re.search(r"# +size +count +type +redop +root( +time +algbw +busbw +#wrong){2}", job.stdout)
+    assert re.search(
+        r"# +size +count +type +redop +root( +time +algbw +busbw +#wrong){2}", job.stdout
+    )
     assert "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : " in job.stdout
     rows = rows_of(job)
-    assert [(int(row[0]), len(row), row[8]) for row in rows] == [(size, 13, "0") for size in (64, 8192, 1 << 20)]
+    assert [(int(row[0]), len(row), row[8]) for row in rows] == [
+        (size, 13, "0") for size in (64, 8192, 1 << 20)
+    ]
     assert int(rows[0][1]) == (4 if BUS_FACTORS[collective] == 0.75 else 16)
     last = json.loads((job.folder / "rows.json").read_text())["results"][-1]["out_of_place"]
     assert last["alg_bw"] == pytest.approx((1 << 20) / last["time"] / 1e3, rel=1e-3)
@@ -52,11 +56,24 @@ def test_perf_checks_every_type_reduction_and_root(backend):
 def test_perf_notices_wrong_results(backend):
     if not backend.is_simulated:
         pytest.skip("only the simulator can be told to miscalculate")
-    job = backend.run(2, PERF, "all_reduce", "-b", 64, "-e", 64, env={"SIMULATED_NCCL_FLIPS_A_BIT": 1})
+    job = backend.run(
+        2, PERF, "all_reduce", "-b", 64, "-e", 64, env={"SIMULATED_NCCL_FLIPS_A_BIT": 1}
+    )
     assert "# Out of bounds values : 4 FAILED" in job.finish(1).stdout
 
 
-@pytest.mark.parametrize("words", [[], ["nothing"], ["reduce", "-b", "x"], ["reduce", "-b", "2G"], ["reduce", "-g", 8], ["reduce", "-r", 5], ["reduce", "-r", "x"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["nothing"],
+        ["reduce", "-b", "x"],
+        ["reduce", "-b", "2G"],
+        ["reduce", "-g", 8],
+        ["reduce", "-r", 5],
+        ["reduce", "-r", "x"],
+    ],
+)
 def test_perf_refuses_wrong_usage(space, words):
     assert "See `rankwatch-perf --help`" in space.command(PERF, *words).finish(2).stderr
 
@@ -78,7 +95,10 @@ def test_asking_for_cuda_without_a_gpu_is_a_clear_error(space):
         pytest.skip("there is a GPU")
     job = space.run("-n", 2, EXAMPLE, env={"RANKWATCH_DEVICE": "cuda"}).finish(1)
     assert re.search("CUDA was asked for, but .*; ask for cpu or auto", job.stderr)
-    assert "takes auto, cpu or cuda" in space.command(EXAMPLE, env={"RANKWATCH_DEVICE": "gpu"}).finish(1).stderr
+    assert (
+        "takes auto, cpu or cuda"
+        in space.command(EXAMPLE, env={"RANKWATCH_DEVICE": "gpu"}).finish(1).stderr
+    )
 
 
 @on("shm", "ucc", "nccl")
@@ -87,6 +107,9 @@ def test_the_c_api(backend):
 
 
 @on("shm")
-@pytest.mark.parametrize(("how", "status", "cause"), [("kill", 137, "was killed by SIGKILL"), ("abort", 1, "gave up: on purpose")])
+@pytest.mark.parametrize(
+    ("how", "status", "cause"),
+    [("kill", 137, "was killed by SIGKILL"), ("abort", 1, "gave up: on purpose")],
+)
 def test_the_c_api_tells_the_cause_of_an_abort(backend, how, status, cause):
     assert f"rank 1 {cause}" in backend.run(2, C_PROGRAM, how).finish(status).stdout
