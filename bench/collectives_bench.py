@@ -76,8 +76,8 @@ def drain(folder: Path) -> Iterator[str]:
     ours, mpi = (1e3 * statistics.median(turn[side][1] for turn in turns) for side in range(2))
     yield (
         f"SIGKILL of one of 8 ranks to all survivors drained: {statistics.median(drains):.0f} ms, "
-        f"at worst {max(drains):.0f} ms (target 100); to the launcher's exit: rankwatch {ours:.0f} ms, "
-        f"mpirun {mpi:.0f} ms"
+        f"at worst {max(drains):.0f} ms (target 100); to the launcher's exit: "
+        f"rankwatch {ours:.0f} ms, mpirun {mpi:.0f} ms"
     )
 
 

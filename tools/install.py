@@ -59,7 +59,7 @@ def place(
 
 
 def install_files(files: dict[Path, Path], libraries: Path) -> None:
-    """Copies each source to its target, and what they need of the build environment to `libraries`."""
+    """Copies each source to its target, and the build environment's libraries that they need."""
     pending = dict(files)
     done: set[Path] = set()
     while pending:
