@@ -25,6 +25,7 @@ conda_repository(
         "protobuf": ["protobuf"],
         "re2": ["re2"],
         "ucc": ["ucc"],
+        "zlib": ["zlib"],
     },
 )
 

@@ -18,6 +18,10 @@ inline int64_t ToMilliseconds(Duration duration) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(duration).count();
 }
 
+// For adding up the turns of a polling loop. A long turn means that the process was suspended, as
+// by a scheduler, and its peers with it; that must not count towards a timeout.
+inline Duration RunningTime(Duration turn) { return turn < 1s ? turn : 1s; }
+
 inline double ToSeconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }

@@ -12,14 +12,18 @@ constexpr size_t kPendingCallsRecorded = 6;
 
 uint64_t CallTracker::Issue(const Call& call) {
   const std::lock_guard lock(mutex_);
-  Entry entry = {call, call.is_point_to_point() ? ++transfers_ : ++collectives_, nullptr};
+  const uint64_t ticket = counts_.collectives + transfers_;
+  Entry entry = {{ticket, call.is_point_to_point() ? ++transfers_ : ++counts_.collectives, call,
+                  call.sends() ? ++counts_.sends[call.root] : 0,
+                  call.receives() ? ++counts_.receives[call.source] : 0},
+                 nullptr};
   if (pending_.size() < kPendingCallsRecorded && !aborted_) {
-    entry.record = journal_->Add(name_, entry.sequence, call,
+    entry.record = journal_->Add(name_, entry.pending.sequence, call,
                                  pending_.empty() ? CallState::kRunning : CallState::kQueued);
   }
   pending_.push_back(entry);
   if (keep_history_) history_.push_back(call);
-  return collectives_ + transfers_ - 1;
+  return ticket;
 }
 
 void CallTracker::FinishOldest() {
@@ -31,7 +35,8 @@ void CallTracker::FinishOldest() {
   if (pending_.empty()) return;
   Entry& next = pending_.front();
   if (next.record == nullptr) {
-    next.record = journal_->Add(name_, next.sequence, next.call, CallState::kRunning);
+    next.record =
+        journal_->Add(name_, next.pending.sequence, next.pending.call, CallState::kRunning);
   } else {
     Journal::SetState(next.record, CallState::kRunning);
   }
@@ -46,12 +51,12 @@ void CallTracker::Abort() {
 std::optional<CallTracker::Pending> CallTracker::Oldest() const {
   const std::lock_guard lock(mutex_);
   if (pending_.empty()) return std::nullopt;
-  return Pending{finished(), pending_.front().sequence, pending_.front().call};
+  return pending_.front().pending;
 }
 
-uint64_t CallTracker::collectives_issued() const {
+CallTracker::Counts CallTracker::counts() const {
   const std::lock_guard lock(mutex_);
-  return collectives_;
+  return counts_;
 }
 
 std::vector<Call> CallTracker::TakeHistory() {

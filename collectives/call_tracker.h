@@ -23,6 +23,15 @@ class CallTracker {
     uint64_t ticket;    // The number of earlier calls.
     uint64_t sequence;  // As in RankwatchCollective.
     Call call;
+    uint64_t sends;     // To its receiver, with this one, if it sends.
+    uint64_t receives;  // Likewise.
+  };
+
+  // Of the calls so far. The maps are by member.
+  struct Counts {
+    uint64_t collectives = 0;
+    std::map<int, uint64_t> sends;
+    std::map<int, uint64_t> receives;
   };
 
   // Calls that should have matched, by member. For a send, `sequence` counts that pair's.
@@ -42,8 +51,7 @@ class CallTracker {
 
   uint64_t finished() const { return finished_.load(std::memory_order_acquire); }
   std::optional<Pending> Oldest() const;
-  // The number of calls so far, sends and receives aside.
-  uint64_t collectives_issued() const;
+  Counts counts() const;
 
   // After KeepHistory, TakeHistory returns the calls that were issued since it last did.
   void KeepHistory() { keep_history_ = true; }
@@ -54,8 +62,7 @@ class CallTracker {
 
  private:
   struct Entry {
-    Call call;
-    uint64_t sequence;
+    Pending pending;
     RankwatchCollective* record;  // Null while it has no place in the journal.
   };
 
@@ -66,7 +73,7 @@ class CallTracker {
   mutable std::mutex mutex_;
   // Guarded by mutex_.
   std::deque<Entry> pending_;
-  uint64_t collectives_ = 0;
+  Counts counts_;
   uint64_t transfers_ = 0;
   bool aborted_ = false;
   std::vector<Call> history_;

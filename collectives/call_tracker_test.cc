@@ -51,7 +51,7 @@ TEST(CallTrackerTest, SendsDoNotTakeTheNumbersOfCollectives) {
   tracker.Issue({.operation = Operation::kBarrier});
   tracker.FinishOldest();
   EXPECT_EQ(tracker.Oldest()->sequence, 1);
-  EXPECT_EQ(tracker.collectives_issued(), 1);
+  EXPECT_EQ(tracker.counts().collectives, 1);
   EXPECT_EQ(tracker.TakeHistory().size(), 2);
   EXPECT_TRUE(tracker.TakeHistory().empty());
 }

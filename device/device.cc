@@ -15,12 +15,14 @@ absl::StatusOr<bool> Awaitable::Query() {
 }
 
 absl::Status Awaitable::Synchronize(Duration timeout) {
-  const TimePoint start = Clock::now();
-  while (!halt_->raised()) {
+  Duration waited = {};
+  for (TimePoint last = Clock::now(); !halt_->raised();) {
     const absl::StatusOr<bool> done = Await(std::min(timeout, Halt::kPollInterval));
     // The flag is read last, because aborted work also ends without an error.
     if (!done.ok() || *done) return halt_->Unless(done.status());
-    if (Clock::now() - start >= timeout) break;
+    const TimePoint now = Clock::now();
+    waited += RunningTime(now - std::exchange(last, now));
+    if (waited >= timeout) break;
   }
   return halt_->Unless(absl::DeadlineExceededError(
       absl::StrCat("the device's work is unfinished after ", ToSeconds(timeout), " s")));

@@ -36,6 +36,9 @@ enum class MemoryKind {
   kHost,  // Both sides can reach it, and a GPU copies it without the caller waiting.
 };
 
+// Whether an event notes when it is reached, which costs a little.
+enum class Timing { kOff, kOn };
+
 // Collectives have a shorter timeout of their own, which fails the job.
 inline constexpr Duration kDefaultWaitTimeout = 1h;
 
@@ -84,6 +87,10 @@ class Awaitable {
 
 // A point in a stream. It is done once all work that was queued before it is.
 class Event : public Awaitable {
+ public:
+  // The time between two events of one device. Both must be timed, and done.
+  virtual absl::StatusOr<Duration> Since(const Event& earlier) const = 0;
+
  protected:
   using Awaitable::Awaitable;
 };
@@ -101,7 +108,9 @@ class Stream : public Awaitable {
   // dropped by an abort.
   virtual absl::Status Enqueue(std::function<void()> function) = 0;
 
-  virtual absl::StatusOr<std::unique_ptr<Event>> Record() = 0;
+  absl::StatusOr<std::unique_ptr<Event>> Record(Timing timing = Timing::kOff) {
+    return NewEvent(timing);
+  }
   // Later work waits for `event`, which is from this device and may be dropped at once.
   virtual absl::Status WaitFor(const Event& event) = 0;
 
@@ -110,6 +119,9 @@ class Stream : public Awaitable {
 
  protected:
   using Awaitable::Awaitable;
+
+ private:
+  virtual absl::StatusOr<std::unique_ptr<Event>> NewEvent(Timing timing) = 0;
 };
 
 // Must be owned by a shared_ptr.

@@ -1,11 +1,17 @@
 #!/usr/bin/env bash
 # ./bazelw run //:demo
-# Four ranks train, one crashes, the report appears, and the job restarts and finishes.
+# Four ranks train, one segfaults, the report appears, and the job resumes and finishes.
 set -euo pipefail
 
-rankwatch=$PWD/dist/bin/rankwatch
-trainer=$PWD/examples/embedding_crash
+PATH=$PWD/dist/bin:$PATH
 cd "${BUILD_WORKING_DIRECTORY:-.}"
+checkpoints=$(mktemp -d)
+trap 'rm -rf "$checkpoints"' EXIT
 
-echo '$ rankwatch run -n 4 --max-restarts 1 ./embedding_crash' >&2
-exec "$rankwatch" run -n 4 --max-restarts 1 "$trainer"
+command=(rankwatch run -n 4 --max-restarts 1 --inject "segv:rank=2,step=130"
+  rankwatch-train cnn --steps 300 --checkpoint-dir "$checkpoints")
+data=/usr/share/datasets/fashion-mnist
+[[ ! -d $data ]] || command+=(--data "$data")
+
+echo "\$ ${command[*]}" >&2
+"${command[@]}"

@@ -16,7 +16,8 @@ namespace rankwatch {
 enum class DataType : uint8_t { kF32, kF64, kF16, kBF16, kI32, kI64, kU8 };
 inline constexpr int kDataTypeCount = 7;
 
-// Integers wrap around, and their average is the wrapped sum divided towards zero.
+// Integers wrap around, and their average is the wrapped sum divided towards zero. Whether a
+// NaN comes through kMin or kMax is unspecified; to find one, sum.
 enum class Reduction : uint8_t { kSum, kProduct, kMin, kMax, kAverage };
 inline constexpr int kReductionCount = 5;
 

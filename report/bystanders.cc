@@ -43,9 +43,10 @@ Situation SituationOf(const proto::Report& report, const proto::Rank& rank) {
 
   if (const proto::Collective* pending = PendingCollective(rank)) {
     const bool has_one_cause = report.verdict().ranks_size() == 1 && !report.has_mismatch() &&
-                               report.verdict().ranks(0) != rank.rank();
+                               report.verdict().ranks(0) != rank.rank() &&
+                               pending->communicator() == "world" && !pending->point_to_point();
     situation.where =
-        absl::StrCat(has_one_cause ? "waiting for it in " : "in ", NameCollective(*pending),
+        absl::StrCat(has_one_cause ? "waiting for it in " : "waiting in ", NameCollective(*pending),
                      position.empty() ? "" : ", at ", position);
   } else if (rank.runtime().state() == proto::Runtime::LEFT) {
     situation.where = "done";

@@ -84,8 +84,8 @@ std::string DescribeStall(const proto::Stall& stall) {
   const std::string call = NameCollective(stall.collective());
   const char* them = stall.missing_size() == 1 ? "it" : "them";
   if (!stall.has_timeout_ms()) {
-    return absl::StrCat(Ranks(stall.missing()), " left the job while ", Ranks(stall.waiting()),
-                        " waited for ", them, " in ", call);
+    return absl::StrCat(Ranks(stall.missing()), stall.vanished() ? " vanished" : " left the job",
+                        " while ", Ranks(stall.waiting()), " waited for ", them, " in ", call);
   }
   const std::string time = FormatMilliseconds(stall.timeout_ms());
   if (stall.missing().empty()) {

@@ -168,7 +168,11 @@ void ExplainStall(const proto::Stall& stall, const Blame& blame, proto::Verdict&
   } else if (blame.first != nullptr) {
     verdict.add_evidence(
         absl::StrCat("rank ", blame.first->rank(), " ", DescribeEnding(*blame.first)));
-    verdict.add_advice("every rank must make the same calls; check that all have as many batches");
+    verdict.add_advice(
+        stall.vanished()
+            ? "it called _exit, or was killed under a wrapper that hid that; start wrapped "
+              "programs with exec"
+            : "every rank must make the same calls; check that all have as many batches");
   }
 }
 

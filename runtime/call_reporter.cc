@@ -17,20 +17,30 @@ std::optional<uint64_t> OldestTicket(const Group& group) {
   return oldest ? std::optional(oldest->ticket) : std::nullopt;
 }
 
+std::string TransferChannel(const Group& group, int sender, int receiver) {
+  return absl::StrCat(group.key, " ", sender, ">", receiver);
+}
+
 }  // namespace
 
 std::optional<std::string> CallReporter::Observe(TimePoint now) {
+  const Duration elapsed = RunningTime(now - std::exchange(last_look_, now));
+  std::optional<std::string> overdue;
   for (Watched& watched : watched_) {
     const Group& group = *watched.group;
     const std::optional<uint64_t> ticket = OldestTicket(group);
-    if (std::exchange(watched.oldest_ticket, ticket) != ticket) watched.oldest_since = now;
-    if (!ticket || now - watched.oldest_since < group.timeout) continue;
-    if (const std::optional<proto::Wait> wait = WaitOf(group)) {
-      return absl::StrCat(wait->collective().call(), " on \"", group.name, "\" did not end within ",
-                          ToSeconds(group.timeout), " s");
+    watched.waited += elapsed;
+    if (std::exchange(watched.oldest_ticket, ticket) != ticket) {
+      watched.oldest_since = now;
+      watched.waited = {};
+    }
+    if (!ticket || watched.waited < group.timeout) continue;
+    for (const proto::Wait& wait : WaitsOf(group)) {
+      overdue = absl::StrCat(wait.collective().call(), " on \"", group.name,
+                             "\" did not end within ", ToSeconds(group.timeout), " s");
     }
   }
-  return std::nullopt;
+  return overdue;
 }
 
 proto::RankUpdate CallReporter::NextUpdate(TimePoint since) {
@@ -40,8 +50,7 @@ proto::RankUpdate CallReporter::NextUpdate(TimePoint since) {
     AddLogs(watched, update);
     if (watched.oldest_since > since || watched.oldest_ticket != OldestTicket(*watched.group))
       continue;
-    if (std::optional<proto::Wait> wait = WaitOf(*watched.group))
-      *update.add_waits() = *std::move(wait);
+    for (proto::Wait& wait : WaitsOf(*watched.group)) *update.add_waits() = std::move(wait);
   }
   return update;
 }
@@ -69,7 +78,7 @@ void CallReporter::AddLogs(Watched& watched, proto::RankUpdate& update) {
   };
   const auto add_transfer = [&](int sender, int receiver, const Call& call) {
     if (sender != receiver)
-      add(absl::StrCat(group.key, " ", sender, ">", receiver), 2, DescribeTransfer(call));
+      add(TransferChannel(group, sender, receiver), 2, DescribeTransfer(call));
   };
   for (const Call& call : group.calls.TakeHistory()) {
     if (call.sends()) add_transfer(group.rank, call.root, call);
@@ -78,29 +87,38 @@ void CallReporter::AddLogs(Watched& watched, proto::RankUpdate& update) {
   }
 }
 
-std::optional<proto::Wait> CallReporter::WaitOf(const Group& group) const {
+std::vector<proto::Wait> CallReporter::WaitsOf(const Group& group) const {
   proto::Wait wait;
   wait.set_channel(group.key);
+  if (group.size() < world_size_)
+    wait.mutable_peers()->Assign(group.members.begin(), group.members.end());
   proto::Collective& collective = *wait.mutable_collective();
   collective.set_communicator(group.name);
-  collective.set_call("connecting");
-  if (group.phase != Group::Phase::kConnecting) {
-    const std::optional<CallTracker::Pending> oldest = group.calls.Oldest();
-    if (!oldest) return std::nullopt;
-    const Call& call = oldest->call;
-    collective.set_sequence(oldest->sequence);
-    collective.set_operation(NameOf(call.operation));
-    collective.set_call(Describe(call));
-    collective.set_point_to_point(call.is_point_to_point());
-    if (call.sends()) wait.add_peers(group.members[call.root]);
-    if (call.receives() && !(call.sends() && call.source == call.root)) {
-      wait.add_peers(group.members[call.source]);
-    }
-  }
-  if (wait.peers().empty() && group.size() < world_size_) {
-    wait.mutable_peers()->Assign(group.members.begin(), group.members.end());
-  }
-  return wait;
+  collective.set_call("connect()");
+  if (group.phase == Group::Phase::kConnecting) return {wait};
+
+  const std::optional<CallTracker::Pending> oldest = group.calls.Oldest();
+  if (!oldest) return {};
+  const Call& call = oldest->call;
+  wait.set_number(oldest->sequence);
+  collective.set_sequence(oldest->sequence);
+  collective.set_operation(NameOf(call.operation));
+  collective.set_call(Describe(call));
+  collective.set_point_to_point(call.is_point_to_point());
+  if (!call.is_point_to_point()) return {wait};
+
+  std::vector<proto::Wait> waits;
+  const auto add = [&](int peer, std::string channel, uint64_t number) {
+    proto::Wait& direction = waits.emplace_back(wait);
+    direction.set_channel(std::move(channel));
+    direction.set_number(number);
+    direction.clear_peers();
+    direction.add_peers(group.members[peer]);
+  };
+  if (call.receives())
+    add(call.source, TransferChannel(group, call.source, group.rank), oldest->receives);
+  if (call.sends()) add(call.root, TransferChannel(group, group.rank, call.root), oldest->sends);
+  return waits;
 }
 
 std::optional<proto::Mismatch> CallReporter::FindMismatch() const {
@@ -130,14 +148,21 @@ bool CallReporter::AnyCallPending() const {
       watched_, [](const Watched& each) { return OldestTicket(*each.group).has_value(); });
 }
 
-proto::Departure CallReporter::Depart() {
-  proto::Departure departure;
+void CallReporter::AddCallsMade(proto::RankUpdate& update) const {
+  auto& made = *update.mutable_calls_made();
   for (const Watched& watched : watched_) {
-    watched.group->phase = Group::Phase::kLeft;
-    (*departure.mutable_collectives_made())[watched.group->key] =
-        watched.group->calls.collectives_issued();
+    const Group& group = *watched.group;
+    const CallTracker::Counts counts = group.calls.counts();
+    made[group.key] = counts.collectives;
+    for (const auto& [peer, count] : counts.sends)
+      made[TransferChannel(group, group.rank, peer)] = count;
+    for (const auto& [peer, count] : counts.receives)
+      made[TransferChannel(group, peer, group.rank)] = count;
   }
-  return departure;
+}
+
+void CallReporter::Depart() {
+  for (const Watched& watched : watched_) watched.group->phase = Group::Phase::kLeft;
 }
 
 void CallReporter::Abort() {

@@ -31,8 +31,10 @@ class CallReporter {
   std::optional<proto::Mismatch> FindMismatch() const;
   bool AnyCallPending() const;
 
+  void AddCallsMade(proto::RankUpdate& update) const;
+
   // Both end the groups for good.
-  proto::Departure Depart();
+  void Depart();
   void Abort();
 
  private:
@@ -40,14 +42,16 @@ class CallReporter {
     std::shared_ptr<Group> group;
     std::optional<uint64_t> oldest_ticket;
     TimePoint oldest_since;
+    Duration waited = {};
     std::map<std::string, uint64_t> logged;  // By channel.
   };
 
   static void AddLogs(Watched& watched, proto::RankUpdate& update);
-  std::optional<proto::Wait> WaitOf(const Group& group) const;
+  std::vector<proto::Wait> WaitsOf(const Group& group) const;
 
   const int world_size_;
   std::vector<Watched> watched_;
+  TimePoint last_look_;
 };
 
 }  // namespace rankwatch

@@ -103,8 +103,11 @@ absl::Status Job::State::Begin(const OpenedDevice& opened) {
 
 std::shared_ptr<Group> Job::State::NewGroup(const std::string& name,
                                             const std::vector<int>& members) {
-  // Groups with one name may have different members, or be made again.
-  std::string key = absl::StrCat(name, "/", std::hash<std::string>()(absl::StrJoin(members, ",")));
+  // Groups with one name may have different members, or be made again. The order is left out, so
+  // that the broker sees it if the members disagree on that.
+  const size_t digest =
+      std::hash<std::string>()(absl::StrJoin(std::set(members.begin(), members.end()), ","));
+  std::string key = absl::StrCat(name, "\n", digest);
   {
     const std::lock_guard lock(mutex);
     absl::StrAppend(&key, "/", uses_of_key[key]++);
@@ -146,9 +149,10 @@ absl::StatusOr<Backend*> Job::State::BackendFor(const Group& group) {
     made = NewShmBackend(placement.ranks_on_machine);
   } else {
     RW_ASSIGN_OR_RETURN(const Plugin* plugin, name == "nccl" ? LoadCudaPlugin() : LoadUccPlugin());
-    RW_ASSIGN_OR_RETURN(made, plugin->new_backend(device));
+    RW_ASSIGN_OR_RETURN(made, plugin->new_backend(*device));
   }
-  return backend = supervisor->Adopt(std::move(made));
+  RW_ASSIGN_OR_RETURN(backend, supervisor->Adopt(std::move(made)));
+  return backend;
 }
 
 absl::Status Job::State::Fail(const absl::Status& error) const {
@@ -163,6 +167,11 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const JobOptions& options) {
   static bool has_joined = false;
   const std::lock_guard lock(joining);
   if (has_joined) return absl::FailedPreconditionError("a process can join its job only once");
+  if (OwnRecord().runtime.state != 0) {
+    return absl::FailedPreconditionError(
+        "another process has already joined as this rank; give each program a `rankwatch run` of "
+        "its own");
+  }
   RW_ASSIGN_OR_RETURN(const Duration timeout, ChooseTimeout(options.timeout));
   RW_ASSIGN_OR_RETURN(Placement placement, ReadPlacement());
   RW_ASSIGN_OR_RETURN(const std::shared_ptr<Halt> halt, Supervisor::NewHalt());
@@ -216,6 +225,8 @@ absl::Status Job::BeginStep(int64_t step) {
 absl::Status Job::Check() const { return device().halt()->Unless(); }
 
 bool Job::stop_requested() const { return StopWasRequested(); }
+
+bool Job::TakeSaveRequest() { return TakeWarning(); }
 
 absl::Status Job::Abort(std::string_view reason) {
   return state_->Fail(absl::UnknownError(reason));

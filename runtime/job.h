@@ -55,9 +55,9 @@ struct JobOptions {
 // Thread-safe.
 class Job {
  public:
-  // Opens the device and waits for all other ranks. A process joins once, and should do so before
-  // it starts threads, since variables may have to be set for NCCL. Outside `rankwatch run`, it is
-  // a job of one rank.
+  // Opens the device and waits for all other ranks. A rank joins once in an attempt, and should do
+  // so before it starts threads, since variables may have to be set for NCCL. Outside `rankwatch
+  // run`, it is a job of one rank.
   static absl::StatusOr<std::unique_ptr<Job>> Join(const JobOptions& options = {});
 
   // Leaves, if the program has not.
@@ -85,9 +85,11 @@ class Job {
   // Aborted once the job has failed. It takes nanoseconds, so a long computation can call it often.
   absl::Status Check() const;
 
-  // With handles_stop: whether SIGTERM, SIGINT or SIGUSR1 has come. Ranks get it at different
-  // times, so they must agree on the step at which to save.
+  // With handles_stop: whether SIGTERM or SIGINT has come, and whether SIGUSR1, a scheduler's
+  // warning, has since the last call. Ranks get them at different times, so they must agree on the
+  // step at which to save.
   bool stop_requested() const;
+  bool TakeSaveRequest();
 
   // Fails the job, with this rank as the culprit and `reason` in the report. Returns Aborted.
   absl::Status Abort(std::string_view reason);

@@ -159,7 +159,7 @@ absl::StatusOr<bool> LauncherLink::SendUpdate(proto::RankUpdate update) {
   context.set_deadline(std::chrono::system_clock::now() + kUpdateTimeout);
   proto::RankUpdateReply reply;
   RW_RETURN_IF_ERROR(FromGrpc(state_->supervision->Update(&context, update, &reply)));
-  return reply.mismatch_found();
+  return reply.must_abort();
 }
 
 }  // namespace rankwatch

@@ -75,7 +75,7 @@ class LauncherLink {
   // `on_abort` is called once, on another thread, with the cause or with why the launcher is out of
   // reach. Call this once, and then never destroy the link.
   void WatchForAbort(std::function<void(const absl::StatusOr<std::string>&)> on_abort);
-  // Returns whether a mismatch has been found.
+  // Returns whether the abort is on its way.
   absl::StatusOr<bool> SendUpdate(proto::RankUpdate update);
 
  private:

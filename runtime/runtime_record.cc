@@ -22,7 +22,7 @@ void Publish(Enum value, uint32_t& field) {
 
 void RecordJoined(std::string_view device, bool handles_stop) {
   RankwatchRuntimeRecord& record = OwnRecord().runtime;
-  record = {.handles_stop = handles_stop};  // A wrapper script may have run another program before.
+  record.handles_stop = handles_stop;
   Write(device, record.device);
   Publish(RuntimeState::kJoined, record.state);
 }

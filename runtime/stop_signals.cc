@@ -16,6 +16,7 @@ std::atomic<pid_t> owner = 0;
 std::atomic<int> wake = -1;
 std::atomic<bool> are_requests = false;
 std::atomic<int> first_signal = 0;
+std::atomic<bool> warned = false;
 
 void Note(int signal) {
   const int saved_errno = errno;
@@ -25,6 +26,8 @@ void Note(int signal) {
     // A forked child has no thread to tell.
     std::signal(signal, SIG_DFL);
     raise(signal);
+  } else if (signal == SIGUSR1 && are_requests) {
+    warned = true;
   } else if (first_signal.compare_exchange_strong(none, signal)) {
     (void)!write(wake, &one, sizeof(one));
   }
@@ -57,6 +60,8 @@ void ReleaseStopSignals() {
 }
 
 bool StopWasRequested() { return are_requests && first_signal != 0; }
+
+bool TakeWarning() { return warned.exchange(false); }
 
 int FatalStopSignal() { return are_requests ? 0 : first_signal.load(); }
 

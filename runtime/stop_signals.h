@@ -14,6 +14,8 @@ bool CatchStopSignals(int wake_fd, bool as_requests);
 void ReleaseStopSignals();
 
 bool StopWasRequested();
+// Whether SIGUSR1 has come since the last call. As a request, it does not ask for a stop.
+bool TakeWarning();
 
 // The signal that should end this process once it has drained, or 0.
 int FatalStopSignal();

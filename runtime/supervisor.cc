@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdio>
 #include <iostream>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -22,7 +23,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr Duration kBusyPollInterval = 10ms;  // For the back ends that need polling.
+constexpr Duration kPollInterval = 10ms;
 constexpr Duration kUpdateInterval = 250ms;
 // The launcher first waits for the true cause of an echo, and then captures all ranks.
 constexpr Duration kNoticeTimeout = 30s;
@@ -68,7 +69,7 @@ Supervisor::Supervisor(Options options)
       reporter_(options_.link ? options_.link->world_size() : 1) {}
 
 absl::StatusOr<std::shared_ptr<Supervisor>> Supervisor::Start(Options options) {
-  const std::shared_ptr<Supervisor> self(new Supervisor(std::move(options)));
+  std::shared_ptr<Supervisor> self(new Supervisor(std::move(options)));
   const Options& kept = self->options_;
   const bool has_handler = CatchStopSignals(WakeDescriptor(), kept.handles_stop);
   RecordJoined(kept.device->description(), kept.handles_stop || has_handler);
@@ -82,22 +83,28 @@ void Supervisor::Watch(std::shared_ptr<Group> group) {
   reporter_.Add(std::move(group));
 }
 
-Backend* Supervisor::Adopt(std::unique_ptr<Backend> backend) {
+absl::StatusOr<Backend*> Supervisor::Adopt(std::unique_ptr<Backend> backend) {
   const std::lock_guard lock(mutex_);
+  if (!backend->traits().self_sufficient) {
+    RW_RETURN_IF_ERROR(
+        StartDetachedThread("rw-poller", [self = shared_from_this()] { self->PollLibraries(); }));
+  }
   return backends_.emplace_back(std::move(backend)).get();
 }
 
 void Supervisor::Run() {
   TimePoint last_update = Clock::now();
-  while (phase_ == Phase::kWatching && !halt_.raised()) {
-    const TimePoint now = Clock::now();
-    Poll(now);
-    if (now - last_update >= kUpdateInterval && !halt_.raised()) {
-      Send({}, std::exchange(last_update, now));
+  for (; phase_ == Phase::kWatching && !halt_.raised(); Sleep(kUpdateInterval / 2)) {
+    if (const int signal = FatalStopSignal()) {
+      halt_.Raise(FailureKind::kSignal, "it got " + SignalName(signal)).IgnoreError();
     }
-    const bool is_calm =
-        options_.device->kind() == DeviceKind::kCpu && AreSelfSufficient(backends());
-    Sleep(is_calm ? kUpdateInterval / 2 : kBusyPollInterval);
+    const TimePoint now = Clock::now();
+    std::unique_lock lock(mutex_);
+    std::optional<std::string> overdue = reporter_.Observe(now);
+    lock.unlock();
+    if (overdue) halt_.Raise(FailureKind::kTimeout, *std::move(overdue)).IgnoreError();
+    if (now - last_update >= kUpdateInterval && !halt_.raised())
+      Send({}, std::exchange(last_update, now));
   }
   if (Phase expected = Phase::kWatching;
       phase_.compare_exchange_strong(expected, Phase::kAborting)) {
@@ -105,16 +112,12 @@ void Supervisor::Run() {
   }
 }
 
-void Supervisor::Poll(TimePoint now) {
-  if (const int signal = FatalStopSignal()) {
-    halt_.Raise(FailureKind::kSignal, "it got " + SignalName(signal)).IgnoreError();
+void Supervisor::PollLibraries() {
+  for (; phase_ == Phase::kWatching && !halt_.raised();
+       std::this_thread::sleep_for(kPollInterval)) {
+    options_.device->Probe();
+    for (const auto& backend : backends()) backend->Poll();
   }
-  options_.device->Probe();
-  for (const auto& backend : backends()) backend->Poll();
-  std::unique_lock lock(mutex_);
-  std::optional<std::string> overdue = reporter_.Observe(now);
-  lock.unlock();
-  if (overdue) halt_.Raise(FailureKind::kTimeout, *std::move(overdue)).IgnoreError();
 }
 
 void Supervisor::OnNotice(const absl::StatusOr<std::string>& cause) {
@@ -182,7 +185,7 @@ absl::Status Supervisor::Leave() {
   }
   const Backends all = backends();
   for (const auto& backend : all) backend->Poll();
-  RW_RETURN_IF_ERROR(halt_.Unless(Depart()));
+  if (!Depart()) return halt_.Unless();
   // A rank that finishes far ahead of the rest has not failed. It only stops waiting for them.
   const bool together =
       AreSelfSufficient(all) || !options_.link ||
@@ -191,6 +194,8 @@ absl::Status Supervisor::Leave() {
                       {.timeout = std::chrono::ceil<std::chrono::milliseconds>(options_.timeout),
                        .give_up = [this] { return halt_.raised(); }})
           .ok();
+  // The last to leave may have shown that earlier calls differed.
+  if (!AreSelfSufficient(all) && !Depart()) return halt_.Unless();
   Phase expected = Phase::kWatching;
   if (halt_.raised() || !phase_.compare_exchange_strong(expected, Phase::kLeft))
     return halt_.Unless();
@@ -205,15 +210,19 @@ absl::Status Supervisor::Leave() {
   return absl::OkStatus();
 }
 
-absl::Status Supervisor::Depart() {
+bool Supervisor::Depart() {
   has_departed_ = true;
+  std::unique_lock lock(mutex_);
+  reporter_.Depart();
+  lock.unlock();
   proto::RankUpdate update;
-  {
-    const std::lock_guard lock(mutex_);
-    *update.mutable_departure() = reporter_.Depart();
+  update.set_leaving(true);
+  if (!halt_.raised() && Send(std::move(update), TimePoint::min())) {
+    lock.lock();
+    noticed_.wait_for(lock, kNoticeTimeout, [this] { return notice_.has_value(); });
+    halt_.Raise(FailureKind::kElsewhere, "the job has failed").IgnoreError();
   }
-  if (!Send(std::move(update), TimePoint::min())) return absl::OkStatus();
-  return halt_.Raise(FailureKind::kMismatch, "the ranks made different calls");
+  return !halt_.raised();
 }
 
 void Supervisor::OnProcessExit(int status) {
@@ -224,7 +233,7 @@ void Supervisor::OnProcessExit(int status) {
   if (status == 0 && phase_ == Phase::kWatching) {
     // The calls' own timeout bounds this.
     for (const Backoff backoff; AnyCallPending() && !halt_.raised();) backoff.Pause();
-    if (!halt_.raised() && Depart().ok()) RecordLeft();
+    if (Depart()) RecordLeft();
   }
   const bool is_clear =
       phase_ == Phase::kLeft || phase_ == Phase::kAborted || !(halt_.raised() || AnyCallPending());
@@ -240,6 +249,7 @@ bool Supervisor::Send(proto::RankUpdate update, TimePoint since) {
   {
     const std::lock_guard lock(mutex_);
     update.MergeFrom(reporter_.NextUpdate(since));
+    if (update.leaving() || update.aborted()) reporter_.AddCallsMade(update);
   }
   if (!options_.link || update.ByteSizeLong() == 0) return false;
   // If the launcher is gone, the abort comes by itself. If it is only slow, the job goes on.

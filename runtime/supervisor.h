@@ -37,7 +37,7 @@ class Supervisor : public std::enable_shared_from_this<Supervisor> {
   static absl::StatusOr<std::shared_ptr<Supervisor>> Start(Options options);
 
   void Watch(std::shared_ptr<Group> group);
-  Backend* Adopt(std::unique_ptr<Backend> backend);
+  absl::StatusOr<Backend*> Adopt(std::unique_ptr<Backend> backend);
 
   // As Job::Leave.
   absl::Status Leave();
@@ -53,13 +53,15 @@ class Supervisor : public std::enable_shared_from_this<Supervisor> {
   explicit Supervisor(Options options);
 
   void Run();
-  void Poll(TimePoint now);
+  // On a thread of its own, since it can be held up behind a call that the program made.
+  void PollLibraries();
   void OnNotice(const absl::StatusOr<std::string>& cause);
   void Abort();
   // Returns the cause of the abort.
   std::string ReportAndAwaitNotice(const Halt::Failure& failure);
-  absl::Status Depart();
-  // Adds the calls, and the waits from before `since`. Returns whether a mismatch has been found.
+  // Returns false if the halt is raised, which it waits for if the coordinator says so.
+  bool Depart();
+  // Adds the calls, and the waits from before `since`. Returns whether the abort is on its way.
   bool Send(proto::RankUpdate update, TimePoint since);
   Backends backends();
   bool AnyCallPending();

@@ -2,8 +2,9 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("tests.harness")
+pytest.register_assert_rewrite("tests.backends", "tests.harness")
 
+from tests.backends import Backend  # noqa: E402
 from tests.harness import Workspace  # noqa: E402
 
 
@@ -13,6 +14,13 @@ def space(tmp_path):
     yield workspace
     for job in workspace.jobs:
         job.kill_everything()
+
+
+@pytest.fixture
+def backend(request, space):
+    backend = Backend(request.param, space)
+    yield backend
+    backend.check_log()
 
 
 @pytest.fixture

@@ -13,9 +13,15 @@ from tests.harness import FAULT, ROOT, SANITIZED
 def test_the_demo_crashes_reports_and_recovers(space):
     from_runfiles = ["sh", "-c", f'cd "{ROOT}" && exec ./demo']
     job = space.command(*from_runfiles, env={"BUILD_WORKING_DIRECTORY": space.folder}).finish(0)
+    assert "rank 2 crashed at step 130: SIGSEGV, read of null pointer" in job.stderr
+    assert re.search(r"#\d+ .*Compute.* trainer.cc:\d+", job.stderr)
+    assert re.search(r"(?s)resumed from step 100\n.*step 300/300.*test accuracy", job.stdout)
+
+
+def test_the_example_of_the_readme_gives_its_report(space):
+    job = space.run("-n", 4, ROOT / "examples/embedding_crash").finish(139)
     assert "rank 2 crashed at step 101: SIGSEGV, read of null pointer" in job.stderr
     assert re.search(r"#0 Embedding::UpdateRow\(long\) +embedding_crash.cc:\d+", job.stderr)
-    assert "step 150" in job.stdout
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +34,14 @@ def prefix(tmp_path_factory):
 def test_a_moved_installation_captures_a_crash(space, prefix):
     job = space.command(prefix / "bin/rankwatch", "run", "-n", 2, FAULT, "NullRead", 1).finish(139)
     assert "#0 faults::ReadNull()" in job.stderr
+
+
+def test_a_moved_installation_trains(space, prefix):
+    train = [prefix / "bin/rankwatch-train", "cnn", "--steps", 2]
+    assert (
+        "step 2/2"
+        in space.command(prefix / "bin/rankwatch", "run", "-n", 2, *train).finish(0).stdout
+    )
 
 
 def libraries_of(path):

@@ -50,7 +50,7 @@ def for_clang(arguments: list[str], output_base: Path) -> list[str]:
 
 
 def generate() -> list[Command]:
-    bazel("build", "//proto:all", "//runtime/c:installed_header")
+    bazel("build", "//proto:all", "//runtime/c")
     output_base = Path(bazel("info", "output_base").strip())
     query = ["--config=interop", "--output=jsonproto", 'mnemonic("CppCompile", //...)']
     graph = json.loads(bazel("aquery", *query))

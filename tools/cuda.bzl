@@ -2,6 +2,8 @@
 
 # Target name: library.
 _LIBRARIES = {
+    "cublas": "libcublas.so",
+    "cudnn": "libcudnn.so",
     "nccl": "libnccl.so",
     "runtime": "libcudart.so",
 }
@@ -57,7 +59,7 @@ def _cuda_repository_impl(ctx):
         return
 
     # buildifier: disable=print
-    print("No CUDA toolkit with NCCL was found through CUDA_HOME or nvcc: skipping the CUDA targets.")
+    print("No CUDA toolkit with cuBLAS, cuDNN and NCCL was found through CUDA_HOME or nvcc: skipping the CUDA targets.")
     ctx.file("BUILD.bazel", _MISSING.format(libraries = _LIBRARIES))
 
 cuda_repository = repository_rule(implementation = _cuda_repository_impl)

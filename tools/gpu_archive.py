@@ -18,12 +18,13 @@ NAME = "rankwatch-gpu-tests"
 PYTEST = ["_pytest", "pytest", "pluggy", "iniconfig", "packaging", "pygments", "py.py"]
 UNUSED = ["site-packages", "test", "__pycache__", "config-*", "ensurepip", "idlelib", "lib2to3"]
 UNUSED += ["pydoc_data", "*tkinter*", "turtle*", "_test*", "_codecs_*", "*sqlite*", "_curses*"]
+CPU_ONLY = ["uc?", "libuc*", "librankwatch_ucc.so", "libdnnl*", "libgomp*", "librankwatch_dnnl.so"]
 RUN = """#!/bin/sh
 # Runs the tests that need a GPU. Arguments go to pytest, so -k chooses among them.
 cd "$(dirname "$0")" || exit
 export RANKWATCH_REQUIRE_GPU=1
 exec python/bin/python -B -E -s -m pytest -p no:cacheprovider -q -rs --tb=short \\
-  -k 'nccl or gpu_test' tests/runtime "$@"
+  -k 'nccl or gpu_test' tests/runtime tests/training "$@"
 """
 
 
@@ -48,15 +49,12 @@ def assemble(root: Path) -> None:
     tests = [
         *Path("tests").glob("*.py"),
         *Path("tests/runtime").iterdir(),
+        *Path("tests/training").iterdir(),
         Path("examples/all_reduce"),
     ]
     install_files({root / path: path for path in tests if path.stem != "archive_test"}, libraries)
     add_python(root / "python", libraries)
-    for unused in [
-        *libraries.glob("uc?"),
-        *libraries.glob("libuc*"),
-        libraries / "librankwatch_ucc.so",
-    ]:
+    for unused in [path for pattern in CPU_ONLY for path in libraries.glob(pattern)]:
         shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
     (root / "run").write_text(RUN)
     (root / "run").chmod(0o755)

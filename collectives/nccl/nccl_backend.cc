@@ -16,7 +16,7 @@ class NcclBackend final : public Backend {
   Traits traits() const override { return {.name = "nccl", .self_sufficient = false}; }
 
   absl::StatusOr<std::shared_ptr<Transport>> Connect(std::shared_ptr<Group> group) override {
-    auto transport = std::make_shared<NcclTransport>(std::move(group), device_);
+    auto transport = std::make_shared<NcclTransport>(std::move(group), device_, nccl_mutex_);
     {
       // Listed first, since an abort can come while it is connecting.
       const std::lock_guard lock(mutex_);
@@ -36,7 +36,9 @@ class NcclBackend final : public Backend {
 
   void Abort() override {
     const std::vector<std::shared_ptr<NcclTransport>> transports = List();
-    ContextOf(*device_)->RunRegardless([&] {
+    // Not the context's lock, whose holder may be blocked in CUDA until this ends a kernel.
+    const std::lock_guard lock(*nccl_mutex_);
+    if (ContextOf(*device_)->MakeCurrent()) {
       // As a group, all flags rise before the first abort waits. One by one, an abort could wait
       // forever behind the kernel of another communicator.
       ncclGroupStart();
@@ -44,7 +46,7 @@ class NcclBackend final : public Backend {
         if (ncclComm_t handle = transport->ReleaseHandle()) ncclCommAbort(handle);
       }
       ncclGroupEnd();
-    });
+    }
   }
 
  private:
@@ -54,6 +56,7 @@ class NcclBackend final : public Backend {
   }
 
   const std::shared_ptr<Device> device_;
+  const std::shared_ptr<std::mutex> nccl_mutex_ = std::make_shared<std::mutex>();
   std::mutex mutex_;
   std::vector<std::shared_ptr<NcclTransport>> transports_;
 };

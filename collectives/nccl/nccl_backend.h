@@ -10,7 +10,7 @@ namespace rankwatch {
 // For ranks on GPUs. `device` must be from OpenCudaDevice.
 //
 // NCCL can abort only non-blocking communicators, and only while no other thread is inside it. So
-// every call is one that returns at once, made under the lock of the device's CudaContext.
+// every call is one that returns at once, made under one lock.
 std::unique_ptr<Backend> NewNcclBackend(std::shared_ptr<Device> device);
 
 }  // namespace rankwatch

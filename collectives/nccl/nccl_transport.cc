@@ -83,6 +83,7 @@ absl::StatusOr<bool> NcclTransport::Try(std::string_view what,
   ncclResult_t result = ncclSuccess;
   std::string detail;
   RW_RETURN_IF_ERROR(context_.Run(what, [&] {
+    const std::lock_guard lock(*nccl_mutex_);
     if (halt.raised()) return cudaSuccess;  // The abort may have freed the handle.
     result = call();
     if (result == ncclSuccess || result == ncclInProgress) return cudaSuccess;
@@ -105,11 +106,6 @@ absl::Status NcclTransport::Complete(std::string_view what,
                                      absl::FunctionRef<ncclResult_t()> call) {
   RW_ASSIGN_OR_RETURN(bool done, Try(what, call));
   for (const Backoff backoff; !done; backoff.Pause()) {
-    if (backoff.elapsed() > group_->timeout) {
-      return group_->halt->Raise(FailureKind::kTimeout,
-                                 absl::StrCat("NCCL was still busy with ", what, " after ",
-                                              ToSeconds(group_->timeout), " s"));
-    }
     RW_ASSIGN_OR_RETURN(done, Try(what, [this] { return AsyncResult(); }));
   }
   return absl::OkStatus();

@@ -17,8 +17,12 @@ namespace rankwatch {
 // One non-blocking NCCL communicator. Poll and ReleaseHandle may run beside the other functions.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(std::shared_ptr<Group> group, std::shared_ptr<Device> device)
-      : group_(std::move(group)), device_(std::move(device)), context_(*ContextOf(*device_)) {}
+  NcclTransport(std::shared_ptr<Group> group, std::shared_ptr<Device> device,
+                std::shared_ptr<std::mutex> nccl_mutex)
+      : group_(std::move(group)),
+        device_(std::move(device)),
+        context_(*ContextOf(*device_)),
+        nccl_mutex_(std::move(nccl_mutex)) {}
 
   absl::Status Connect();
   absl::Status Submit(Request request, Stream* stream) override;
@@ -28,14 +32,15 @@ class NcclTransport final : public Transport {
 
   void Close();
 
-  // For the abort, which frees the handle. May be null. Call it under the context's lock.
+  // For the abort, which frees the handle. May be null. Call it under NCCL's lock.
   ncclComm_t ReleaseHandle() { return std::exchange(handle_, nullptr); }
 
  private:
-  // Runs `call` under the context's lock, unless the halt is raised. Returns false if NCCL has
+  // Runs `call` under NCCL's lock, unless the halt is raised. Returns false if NCCL has
   // more to do.
   absl::StatusOr<bool> Try(std::string_view what, absl::FunctionRef<ncclResult_t()> call);
-  // The same, and then waits until NCCL has done its part on the host.
+  // The same, and then waits until NCCL has done its part on the host, or the group's timeout
+  // raises the halt.
   absl::Status Complete(std::string_view what, absl::FunctionRef<ncclResult_t()> call);
   ncclResult_t AsyncResult();
   absl::Status CheckNotCapturing(const Stream& stream);
@@ -46,9 +51,10 @@ class NcclTransport final : public Transport {
   const std::shared_ptr<Group> group_;
   const std::shared_ptr<Device> device_;
   CudaContext& context_;
+  const std::shared_ptr<std::mutex> nccl_mutex_;
   Stream* own_stream_ = nullptr;  // For the calls that come without one.
   Buffer scratch_;
-  ncclComm_t handle_ = nullptr;  // Guarded by the context's lock.
+  ncclComm_t handle_ = nullptr;  // Guarded by nccl_mutex_.
   std::mutex ends_mutex_;
   std::deque<cudaEvent_t> ends_;  // One after each unfinished call.
 };

@@ -1,6 +1,6 @@
 #include "collectives/ucc/ucc_backend.h"
 
-#include <cstring>
+#include <future>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -42,11 +42,11 @@ class UccTransport final : public HostTransport {
         .mask = UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_OOB,
         .ep = static_cast<uint64_t>(group().rank),
         .ep_range = UCC_COLLECTIVE_EP_RANGE_CONTIG,
-        .oob = SideChannel()};
+        .oob = SideChannel(),
+        .ep_map = {.type = UCC_EP_MAP_FULL}};
     RW_RETURN_IF_ERROR(Check("connect", ucc_team_create_post(&context_, 1, &team_params, &team_)));
-    const TimePoint deadline = Clock::now() + group().timeout;
-    status = Drive(
-        [&] { return Clock::now() < deadline ? ucc_team_create_test(team_) : UCC_ERR_TIMED_OUT; });
+    status = Drive([this] { return ucc_team_create_test(team_); });
+    if (status > UCC_OK) return absl::CancelledError();  // The exchange may still be running.
     RW_RETURN_IF_ERROR(side_channel_status_);
     return Check("connect", status);
   }
@@ -93,27 +93,40 @@ class UccTransport final : public HostTransport {
     return UCC_INPROGRESS;
   }
 
-  // UCC expects an exchange that it can poll. Ours is done by the time it starts polling.
+  // It must not block: while UCC polls it, UCX makes the progress that peers need in order to
+  // close.
   ucc_oob_coll_t SideChannel() {
+    using Result = std::shared_future<ucc_status_t>;
     return {.allgather =
                 [](void* own, void* all, size_t bytes, void* self, void** request) {
-                  *request = self;
-                  return static_cast<UccTransport*>(self)->Exchange(own, all, bytes);
+                  *request = new Result(std::async(
+                      std::launch::async, &UccTransport::Exchange, static_cast<UccTransport*>(self),
+                      std::string(static_cast<const char*>(own), bytes), static_cast<char*>(all)));
+                  return UCC_OK;
                 },
-            .req_test = [](void*) { return UCC_OK; },
-            .req_free = [](void*) { return UCC_OK; },
+            .req_test =
+                [](void* request) {
+                  const Result& result = *static_cast<Result*>(request);
+                  return result.wait_for(200us) == std::future_status::ready ? result.get()
+                                                                             : UCC_INPROGRESS;
+                },
+            .req_free =
+                [](void* request) {
+                  delete static_cast<Result*>(request);
+                  return UCC_OK;
+                },
             .coll_info = this,
             .n_oob_eps = static_cast<uint32_t>(group().size()),
             .oob_ep = static_cast<uint32_t>(group().rank)};
   }
 
-  ucc_status_t Exchange(const void* own, void* all, size_t bytes) {
-    const auto parts = group().bootstrap->AllGather({static_cast<const char*>(own), bytes});
-    side_channel_status_.Update(parts.status());
-    if (!parts.ok()) return UCC_ERR_NO_MESSAGE;
-    for (size_t i = 0; i < parts->size(); ++i) {
-      (*parts)[i].copy(static_cast<char*>(all) + i * bytes, bytes);
+  ucc_status_t Exchange(const std::string& own, char* all) {
+    const auto parts = group().bootstrap->AllGather(own);
+    if (!parts.ok()) {
+      side_channel_status_ = parts.status();
+      return UCC_ERR_NO_MESSAGE;
     }
+    for (size_t i = 0; i < parts->size(); ++i) (*parts)[i].copy(all + i * own.size(), own.size());
     return UCC_OK;
   }
 

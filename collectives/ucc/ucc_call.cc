@@ -82,7 +82,6 @@ void UccCall::Finish() {
 ucc_coll_args_t UccCall::Collective() {
   const Call& call = request_.call;
   const size_t bytes = request_.bytes();
-  ucc_coll_args_t args = {};
   switch (call.operation) {
     case Operation::kAllReduce:
       return Reducing(UCC_COLL_TYPE_ALLREDUCE, call.count);
@@ -95,8 +94,7 @@ ucc_coll_args_t UccCall::Collective() {
       return Arguments(UCC_COLL_TYPE_BCAST, Memory(request_.output, bytes), {}, call.root);
     case Operation::kAllGather:
     case Operation::kAllGatherUnequal:
-      DescribeGather(args);
-      return args;
+      return Gathering();
     case Operation::kAllToAll:
       return Arguments(UCC_COLL_TYPE_ALLTOALL, Memory(request_.input, size_ * bytes),
                        Memory(request_.output, size_ * bytes));
@@ -138,7 +136,7 @@ ucc_coll_args_t UccCall::Reducing(ucc_coll_type_t kind, size_t input_count) {
 }
 
 // Always in place, so that ranks need not agree on whether it is.
-void UccCall::DescribeGather(ucc_coll_args_t& args) {
+ucc_coll_args_t UccCall::Gathering() {
   size_t total = 0;
   for (int member = 0; member < size_; ++member) {
     offsets_.push_back(total);
@@ -150,13 +148,14 @@ void UccCall::DescribeGather(ucc_coll_args_t& args) {
     std::memmove(static_cast<char*>(request_.output) + offsets_[rank_], request_.input,
                  sizes_[rank_]);
   }
-  args = Arguments(UCC_COLL_TYPE_ALLGATHER, {}, Memory(request_.output, total));
+  ucc_coll_args_t args = Arguments(UCC_COLL_TYPE_ALLGATHER, {}, Memory(request_.output, total));
   args.flags = UCC_COLL_ARGS_FLAG_IN_PLACE;
-  if (request_.counts.empty()) return;
+  if (request_.counts.empty()) return args;
   args.coll_type = UCC_COLL_TYPE_ALLGATHERV;
   args.flags |= UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
   args.dst.info_v = {request_.output, sizes_.data(), offsets_.data(), UCC_DT_UINT8,
                      UCC_MEMORY_TYPE_HOST};
+  return args;
 }
 
 }  // namespace rankwatch

@@ -27,7 +27,7 @@ class UccCall {
   ucc_coll_args_t Collective();
   ucc_coll_args_t Transfer(const void* memory, int sender, int receiver) const;
   ucc_coll_args_t Reducing(ucc_coll_type_t kind, size_t input_count);
-  void DescribeGather(ucc_coll_args_t& args);
+  ucc_coll_args_t Gathering();
 
   const Request& request_;
   const int rank_;

@@ -16,8 +16,19 @@ constexpr size_t kAlignment = 64;
 
 class CpuEvent final : public Event {
  public:
-  CpuEvent(std::shared_ptr<Halt> halt, std::shared_ptr<WorkQueue> queue)
-      : Event(std::move(halt)), queue_(std::move(queue)), position_(queue_->pushed()) {}
+  // `time` is null, or is set by a task that is already in the queue.
+  CpuEvent(std::shared_ptr<Halt> halt, std::shared_ptr<WorkQueue> queue,
+           std::shared_ptr<const TimePoint> time)
+      : Event(std::move(halt)),
+        queue_(std::move(queue)),
+        position_(queue_->pushed()),
+        time_(std::move(time)) {}
+
+  absl::StatusOr<Duration> Since(const Event& earlier) const override {
+    const auto& other = static_cast<const CpuEvent&>(earlier);
+    if (HasTime() && other.HasTime()) return *time_ - *other.time_;
+    return halt().Unless(absl::InvalidArgumentError("both events must be timed, and done"));
+  }
 
   absl::StatusOr<bool> Await(Duration patience) override {
     return queue_->AwaitFinished(position_, patience);
@@ -31,8 +42,11 @@ class CpuEvent final : public Event {
   }
 
  private:
+  bool HasTime() const { return time_ != nullptr && queue_->AwaitFinished(position_, 0s); }
+
   const std::shared_ptr<WorkQueue> queue_;
   const uint64_t position_;
+  const std::shared_ptr<const TimePoint> time_;
 };
 
 class CpuStream final : public Stream {
@@ -57,9 +71,10 @@ class CpuStream final : public Stream {
     return halt().Unless(absl::FailedPreconditionError("this rank has left the job"));
   }
 
-  absl::StatusOr<std::unique_ptr<Event>> Record() override {
-    RW_RETURN_IF_ERROR(halt().Unless());
-    return std::make_unique<CpuEvent>(shared_halt_, queue_);
+  absl::StatusOr<std::unique_ptr<Event>> NewEvent(Timing timing) override {
+    const auto time = timing == Timing::kOn ? std::make_shared<TimePoint>() : nullptr;
+    RW_RETURN_IF_ERROR(time ? Enqueue([time] { *time = Clock::now(); }) : halt().Unless());
+    return std::make_unique<CpuEvent>(shared_halt_, queue_, time);
   }
 
   absl::Status WaitFor(const Event& event) override {

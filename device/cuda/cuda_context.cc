@@ -24,11 +24,10 @@ std::unique_lock<std::timed_mutex> CudaContext::LockIfOpen() {
   return {};
 }
 
-void CudaContext::RunRegardless(absl::FunctionRef<void()> call) {
-  if (const auto lock = LockIfOpen()) {
-    cudaSetDevice(ordinal_);
-    call();
-  }
+bool CudaContext::MakeCurrent() const {
+  if (closed_) return false;
+  cudaSetDevice(ordinal_);
+  return true;
 }
 
 absl::Status CudaContext::Run(std::string_view what, absl::FunctionRef<cudaError_t()> call) {
@@ -99,18 +98,19 @@ absl::StatusOr<cudaStream_t> CudaContext::CreateStream() {
   return stream;
 }
 
-absl::StatusOr<cudaEvent_t> CudaContext::RecordEvent(cudaStream_t stream) {
+absl::StatusOr<cudaEvent_t> CudaContext::RecordEvent(cudaStream_t stream, Timing timing) {
   cudaEvent_t event = nullptr;
   {
     const std::lock_guard lock(spares_mutex_);
-    if (!spare_events_.empty()) {
-      event = spare_events_.back();
-      spare_events_.pop_back();
+    if (std::vector<cudaEvent_t>& spares = spare_events_[timing]; !spares.empty()) {
+      event = spares.back();
+      spares.pop_back();
     }
   }
   RW_RETURN_IF_ERROR(Run("recording an event", [&] {
     if (event == nullptr) {
-      const cudaError_t error = cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+      const cudaError_t error = cudaEventCreateWithFlags(
+          &event, timing == Timing::kOn ? cudaEventDefault : cudaEventDisableTiming);
       if (error != cudaSuccess) return error;
       events_.push_back(event);
     }
@@ -119,13 +119,13 @@ absl::StatusOr<cudaEvent_t> CudaContext::RecordEvent(cudaStream_t stream) {
   return event;
 }
 
-void CudaContext::ReturnEvent(cudaEvent_t event) {
+void CudaContext::ReturnEvent(cudaEvent_t event, Timing timing) {
   const std::lock_guard lock(spares_mutex_);
-  spare_events_.push_back(event);
+  spare_events_[timing].push_back(event);
 }
 
 void CudaContext::AtClose(std::function<void()> release) {
-  if (const auto lock = LockIfOpen()) releases_.push_back(std::move(release));
+  releases_.push_back(std::move(release));
 }
 
 void CudaContext::Abandon() {
@@ -135,14 +135,14 @@ void CudaContext::Abandon() {
 }
 
 void CudaContext::Close() {
+  const auto lock = LockIfOpen();
+  if (!lock || !MakeCurrent()) return;
+  closed_ = true;
   // After a sticky error each of these fails, and the memory is freed when the process ends.
-  RunRegardless([this] {
-    closed_ = true;
-    for (const auto& release : releases_ | std::views::reverse) release();
-    for (cudaEvent_t event : events_) cudaEventDestroy(event);
-    for (cudaStream_t stream : streams_) cudaStreamDestroy(stream);
-    for (const auto& [memory, kind] : memory_) FreeAs(kind, memory);
-  });
+  for (const auto& release : releases_ | std::views::reverse) release();
+  for (cudaEvent_t event : events_) cudaEventDestroy(event);
+  for (cudaStream_t stream : streams_) cudaStreamDestroy(stream);
+  for (const auto& [memory, kind] : memory_) FreeAs(kind, memory);
 }
 
 }  // namespace rankwatch

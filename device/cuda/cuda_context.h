@@ -29,8 +29,8 @@ class CudaContext {
   // closed. An error that is not the caller's own mistake raises the halt.
   absl::Status Run(std::string_view what, absl::FunctionRef<cudaError_t()> call);
 
-  // The same for a teardown, which goes on after any error and may block.
-  void RunRegardless(absl::FunctionRef<void()> call);
+  // For an abort, which must not wait for the lock. Returns false if the context is closed.
+  bool MakeCurrent() const;
 
   // Polls `query`, which is cudaStreamQuery or the like, for at most `patience`.
   absl::StatusOr<bool> Poll(Duration patience, absl::FunctionRef<cudaError_t()> query);
@@ -42,10 +42,11 @@ class CudaContext {
   absl::StatusOr<cudaStream_t> CreateStream();
 
   // Records an event, which the caller hands back. That makes no call to CUDA.
-  absl::StatusOr<cudaEvent_t> RecordEvent(cudaStream_t stream);
-  void ReturnEvent(cudaEvent_t event);
+  absl::StatusOr<cudaEvent_t> RecordEvent(cudaStream_t stream, Timing timing = Timing::kOff);
+  void ReturnEvent(cudaEvent_t event, Timing timing = Timing::kOff);
 
-  // Has Close call `release` first, for handles of the libraries on top of CUDA.
+  // Has Close call `release` first, for handles of the libraries on top of CUDA. Call it from
+  // within Run.
   void AtClose(std::function<void()> release);
 
   // Frees everything. It works after a sticky error too.
@@ -66,7 +67,7 @@ class CudaContext {
   std::vector<cudaEvent_t> events_;
   std::vector<std::function<void()>> releases_;
   std::mutex spares_mutex_;
-  std::vector<cudaEvent_t> spare_events_;
+  std::map<Timing, std::vector<cudaEvent_t>> spare_events_;
 };
 
 }  // namespace rankwatch

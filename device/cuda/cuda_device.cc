@@ -11,9 +11,21 @@ namespace {
 
 class CudaEvent final : public Event {
  public:
-  CudaEvent(std::shared_ptr<CudaContext> context, cudaEvent_t event)
-      : Event(context->halt()), context_(std::move(context)), event_(event) {}
-  ~CudaEvent() override { context_->ReturnEvent(event_); }
+  CudaEvent(std::shared_ptr<CudaContext> context, cudaEvent_t event, Timing timing)
+      : Event(context->halt()), context_(std::move(context)), event_(event), timing_(timing) {}
+  ~CudaEvent() override { context_->ReturnEvent(event_, timing_); }
+
+  absl::StatusOr<Duration> Since(const Event& earlier) const override {
+    const auto& other = static_cast<const CudaEvent&>(earlier);
+    float milliseconds = 0;
+    const auto measure = [&] { return cudaEventElapsedTime(&milliseconds, other.event_, event_); };
+    if (timing_ == Timing::kOff || other.timing_ == Timing::kOff ||
+        !context_->Poll(0s, measure).value_or(false)) {
+      return halt().Unless(absl::InvalidArgumentError("both events must be timed, and done"));
+    }
+    return std::chrono::duration_cast<Duration>(
+        std::chrono::duration<float, std::milli>(milliseconds));
+  }
 
   absl::StatusOr<bool> Await(Duration patience) override {
     return context_->Poll(patience, [this] { return cudaEventQuery(event_); });
@@ -24,6 +36,7 @@ class CudaEvent final : public Event {
  private:
   const std::shared_ptr<CudaContext> context_;
   cudaEvent_t event_;
+  const Timing timing_;
 };
 
 class CudaStream final : public Stream {
@@ -63,11 +76,11 @@ class CudaStream final : public Stream {
     });
   }
 
-  absl::StatusOr<std::unique_ptr<Event>> Record() override {
+  absl::StatusOr<std::unique_ptr<Event>> NewEvent(Timing timing) override {
     RW_RETURN_IF_ERROR(halt().Unless());
-    const absl::StatusOr<cudaEvent_t> event = context_->RecordEvent(stream_);
+    const absl::StatusOr<cudaEvent_t> event = context_->RecordEvent(stream_, timing);
     if (!event.ok()) return halt().Unless(event.status());
-    return std::make_unique<CudaEvent>(context_, *event);
+    return std::make_unique<CudaEvent>(context_, *event, timing);
   }
 
   absl::Status WaitFor(const Event& event) override {

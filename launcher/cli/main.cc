@@ -51,7 +51,7 @@ absl::Status Run(const std::vector<std::string>& words) {
 // launcher/job_spec.h describes the words.
 absl::Status RunEmulatedNode(const std::vector<std::string>& words) {
   constexpr size_t kOwnWords = 5;
-  const absl::Status misuse = absl::InvalidArgumentError("this command is internal");
+  absl::Status misuse = absl::InvalidArgumentError("this command is internal");
   int node = 0;
   int gpus = 0;
   if (words.size() < kOwnWords || !absl::SimpleAtoi(words[0], &node) ||

@@ -29,6 +29,7 @@ class AbortBroadcast {
 
   // Tells these ranks, now or when they start to listen.
   void Release(int first_rank, int count);
+  bool IsReleased(int rank) const { return released_.contains(rank); }
 
  private:
   std::optional<proto::Failure> failure_;

@@ -80,7 +80,7 @@ absl::StatusOr<proto::RankUpdateReply> Coordinator::Update(const proto::RankUpda
   RW_ASSIGN_OR_RETURN(Attempt * attempt, AttemptOf(update.attempt(), update.rank()));
   if (const auto failure = attempt->monitor.Update(update)) Fail(*failure, *attempt);
   proto::RankUpdateReply reply;
-  reply.set_mismatch_found(attempt->monitor.mismatch_found());
+  reply.set_must_abort(attempt->monitor.has_finding() || attempt->abort.IsReleased(update.rank()));
   return reply;
 }
 

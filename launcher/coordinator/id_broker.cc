@@ -19,7 +19,8 @@ constexpr Duration kMaxTimeout = 24h;
 absl::Status About(std::string_view name, const absl::Status& status) {
   if (status.ok()) return status;
   return {status.code(),
-          absl::StrCat("communicator \"", Ellipsize(ToPrintable(name), kMaxNameBytes),
+          absl::StrCat("communicator \"",
+                       Ellipsize(ToPrintable(name.substr(0, name.find('\n'))), kMaxNameBytes),
                        "\": ", status.message())};
 }
 

@@ -40,10 +40,16 @@ RankwatchStatus ToC(const absl::Status& status) {
   return RANKWATCH_UNKNOWN;
 }
 
+struct Required {
+  template <typename T>
+  Required(T* pointer) : is_null(pointer == nullptr) {}  // NOLINT(google-explicit-constructor)
+  bool is_null;
+};
+
 // Runs `body` unless one of the pointers is null.
 template <typename Body>
-RankwatchStatus With(std::initializer_list<const void*> pointers, Body body) {
-  if (std::ranges::count(pointers, nullptr) == 0) return ToC(body());
+RankwatchStatus With(std::initializer_list<Required> pointers, Body body) {
+  if (std::ranges::none_of(pointers, &Required::is_null)) return ToC(body());
   return ToC(absl::InvalidArgumentError("a handle or a pointer is null"));
 }
 
@@ -59,7 +65,7 @@ Enum As(int value) {
 }
 
 template <typename Handle, typename Object>
-absl::Status Give(absl::StatusOr<Object*> object, Handle** handle) {
+absl::Status Give(const absl::StatusOr<Object*>& object, Handle** handle) {
   *handle = reinterpret_cast<Handle*>(object.value_or(nullptr));
   return object.status();
 }
@@ -114,6 +120,10 @@ int RankwatchLocalRank(const RankwatchJob* job) {
 int RankwatchAttempt(const RankwatchJob* job) { return job != nullptr ? job->job->attempt() : -1; }
 int RankwatchStopRequested(const RankwatchJob* job) {
   return job != nullptr ? job->job->stop_requested() : -1;
+}
+
+int RankwatchTakeSaveRequest(RankwatchJob* job) {
+  return job != nullptr ? job->job->TakeSaveRequest() : -1;
 }
 
 RankwatchStatus RankwatchBeginStep(RankwatchJob* job, int64_t step) {
@@ -179,7 +189,7 @@ RankwatchStatus RankwatchFill(RankwatchStream* stream, void* to, uint8_t byte, s
 }
 
 RankwatchStatus RankwatchEnqueue(RankwatchStream* stream, void (*function)(void*), void* argument) {
-  return With({stream, reinterpret_cast<void*>(function)},
+  return With({stream, function},
               [&] { return Cpp(stream)->Enqueue([=] { function(argument); }); });
 }
 

@@ -79,6 +79,7 @@ int RankwatchAttempt(const RankwatchJob* job);
 RankwatchStatus RankwatchBeginStep(RankwatchJob* job, int64_t step);
 RankwatchStatus RankwatchCheck(RankwatchJob* job);
 int RankwatchStopRequested(const RankwatchJob* job);
+int RankwatchTakeSaveRequest(RankwatchJob* job);
 RankwatchStatus RankwatchAbort(RankwatchJob* job, const char* reason);
 
 // The device.

@@ -1,16 +1,16 @@
-#include <utility>
-
 #include "collectives/nccl/nccl_backend.h"
 #include "device/cuda/cuda_device.h"
+#include "kernels/cuda/cuda_kernels.h"
 #include "runtime/plugins/plugin.h"
 
 const rankwatch::Plugin* RankwatchPlugin1() {
   static constexpr rankwatch::Plugin kPlugin = {
-      .new_backend = [](std::shared_ptr<rankwatch::Device> device)
-          -> absl::StatusOr<std::unique_ptr<rankwatch::Backend>> {
-        return rankwatch::NewNcclBackend(std::move(device));
+      .new_backend =
+          [](rankwatch::Device& device) -> absl::StatusOr<std::unique_ptr<rankwatch::Backend>> {
+        return rankwatch::NewNcclBackend(device.shared_from_this());
       },
       .count_devices = rankwatch::CountCudaDevices,
-      .open_device = rankwatch::OpenCudaDevice};
+      .open_device = rankwatch::OpenCudaDevice,
+      .new_kernels = rankwatch::NewCudaKernels};
   return &kPlugin;
 }

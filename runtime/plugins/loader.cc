@@ -58,6 +58,8 @@ absl::StatusOr<const Plugin*> LoadCudaPlugin() {
   return Load("librankwatch_cuda.so");
 }
 
+absl::StatusOr<const Plugin*> LoadDnnlPlugin() { return Load("librankwatch_dnnl.so"); }
+
 absl::StatusOr<const Plugin*> LoadUccPlugin() {
   // UCX takes these over when it is loaded. Its crash handler can hang, and it swallows SIGHUP.
   std::map<int, struct sigaction> handlers;

@@ -10,6 +10,7 @@
 namespace rankwatch {
 
 absl::StatusOr<const Plugin*> LoadCudaPlugin();
+absl::StatusOr<const Plugin*> LoadDnnlPlugin();
 absl::StatusOr<const Plugin*> LoadUccPlugin();
 
 }  // namespace rankwatch

@@ -1,5 +1,5 @@
 // The parts of the runtime that are shared libraries, loaded on demand. One build thus runs with or
-// without CUDA, and a job on one host never loads UCX.
+// without CUDA, and a job loads UCX or oneDNN only if it uses them.
 
 #ifndef RANKWATCH_RUNTIME_PLUGINS_PLUGIN_H_
 #define RANKWATCH_RUNTIME_PLUGINS_PLUGIN_H_
@@ -9,14 +9,16 @@
 #include "absl/status/statusor.h"
 #include "collectives/backend.h"
 #include "device/device.h"
+#include "kernels/kernels.h"
 
 namespace rankwatch {
 
+// What a plug-in does not have is null.
 struct Plugin {
-  absl::StatusOr<std::unique_ptr<Backend>> (*new_backend)(std::shared_ptr<Device> device);
-  // Null in a plug-in that has no device.
+  absl::StatusOr<std::unique_ptr<Backend>> (*new_backend)(Device& device);
   absl::StatusOr<int> (*count_devices)();
   absl::StatusOr<std::shared_ptr<Device>> (*open_device)(int ordinal, std::shared_ptr<Halt> halt);
+  absl::StatusOr<std::unique_ptr<Kernels>> (*new_kernels)(Device& device, Stream& stream);
 };
 
 }  // namespace rankwatch

@@ -3,6 +3,6 @@
 
 const rankwatch::Plugin* RankwatchPlugin1() {
   static constexpr rankwatch::Plugin kPlugin = {
-      .new_backend = [](auto) { return rankwatch::NewUccBackend(); }};
+      .new_backend = [](rankwatch::Device&) { return rankwatch::NewUccBackend(); }};
   return &kPlugin;
 }

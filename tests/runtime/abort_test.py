@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
+from tests.backends import SCENARIOS, assert_drained, kill, on, on_all, pid_of, returned
 from tests.harness import proc_file, wait_until
-from tests.runtime.backends import SCENARIOS, assert_drained, kill, on, on_all, pid_of, returned
 
 KILLED = "ABORTED: rank 3 was killed by SIGKILL"
 PLACES = ["stream", "blocking", "event", "copy", "receive", "group", "leave", "check", "queue"]

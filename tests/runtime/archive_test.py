@@ -25,7 +25,11 @@ def test_is_small_and_runs_with_nothing_from_the_build(tmp_path):
             for path in re.findall(r"=> (\S+)", listing.stdout)
         )
 
-    command = [folder / "run", "-k", "sticky_error or test_nccl or (f1 and nccl)"]
+    command = [
+        folder / "run",
+        "-k",
+        "sticky_error or test_nccl or (f1 and abort_test and nccl) or (same_bytes and nccl)",
+    ]
     settings = {"PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": str(ROOT / "tests/simulated_gpu")}
     result = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
-    assert re.search(r"\b11 passed", result.stdout), result.stdout + result.stderr
+    assert re.search(r"\b13 passed", result.stdout), result.stdout + result.stderr

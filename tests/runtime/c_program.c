@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
   DO(RankwatchJoin(NULL, &job));
   EXPECT(RankwatchWorldSize(job) == 2 && RankwatchAttempt(job) == 0 &&
          !RankwatchStopRequested(job));
-  EXPECT(RankwatchLocalRank(job) <= RankwatchRank(job));
+  EXPECT(RankwatchLocalRank(job) <= RankwatchRank(job) && !RankwatchTakeSaveRequest(job));
   DO(RankwatchAllocate(job, 8 * sizeof(int), RANKWATCH_HOST_MEMORY, &memory));
   DO(RankwatchBeginStep(job, 0));
   UseStreams(job, memory);

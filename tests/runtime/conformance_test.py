@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.backends import on
 from tests.harness import ROOT
-from tests.runtime.backends import on
 
 CONFORMANCE = ROOT / "tests/runtime/conformance"
 
@@ -13,6 +13,7 @@ def run_suite(backend, ranks):
     job.process.wait(300)
     assert job.process.returncode == 0, job.stdout[-5000:] + job.stderr
     job.finish(0)
+    assert "ERROR" not in job.stdout + job.stderr
     assert job.stdout.count("[  PASSED  ] 13 tests") == ranks
     assert job.stdout.count("left: OK; then a barrier: FAILED_PRECONDITION") == ranks
     return job

@@ -1,10 +1,14 @@
 """Ranks that do not make the same calls."""
 
+import os
 import re
+import signal
+import time
+from contextlib import suppress
 
 import pytest
 
-from tests.runtime.backends import SCENARIOS, assert_drained, on, on_all, returned
+from tests.backends import SCENARIOS, assert_drained, on, on_all, returned
 
 USUAL = "all_reduce(1024 f32, sum)"
 
@@ -48,7 +52,7 @@ def test_a_rank_that_ends_early_is_named_without_waiting_for_a_timeout(backend, 
     job = backend.run(4, SCENARIOS, "end_early", way).finish(1)
     assert job.verdict() == ("EXIT", [3]), job.stderr
     assert way == "error" or re.search(
-        r"rank 3 left the job while .* waited for it in all_reduce #2", job.stderr
+        r"rank 3 (left the job|vanished) while .* waited for it in all_reduce #2", job.stderr
     )
     assert_drained(job, range(3))
     backend.forgive_leaks()
@@ -81,3 +85,43 @@ def test_after_a_timeout_the_rank_that_never_came_is_blamed(backend, fault):
     assert job.verdict() == ("HANG", [2]), job.stderr
     assert f"rank 2 hung: ranks 0-1,3 waited {timeout} s for it in all_reduce #7" in job.stderr
     assert_drained(job, [0, 1, 3])
+
+
+@on("ucc", "nccl")
+def test_no_rank_leaves_with_ok_after_a_mismatch_in_its_last_call(backend):
+    job = backend.run(4, SCENARIOS, "mismatch", "last").finish(1)
+    assert job.verdict() == ("MISMATCH", [3])
+    assert [text[:7] for text in returned(job).values()] == ["ABORTED"] * 4
+
+
+@on("shm", "ucc")
+def test_a_broadcast_that_only_its_root_makes_fails_the_job(backend):
+    job = backend.run(2, SCENARIOS, "mismatch", "extra").finish(1)
+    assert re.search(r"rank 1 left the job while rank 0 waited for it in \w+ #2", job.stderr)
+
+
+@on("shm")
+def test_members_that_are_listed_in_another_order_are_an_error_at_once(backend):
+    job = backend.run(2, SCENARIOS, "mismatch", "order").finish(1)
+    assert re.search(r'communicator "g": rank . and rank . list different members', job.stderr)
+
+
+@on("shm", "ucc")
+def test_a_rank_that_has_done_its_sends_may_leave_and_a_suspension_is_no_hang(backend):
+    job = backend.start("late_ring", env={"RANKWATCH_TIMEOUT": 5})
+    # Time itself is the subject: first for several updates, and then for more than the timeout.
+    time.sleep(1.2)
+    pids = job.processes()
+    for number, seconds in [(signal.SIGSTOP, 5), (signal.SIGCONT, 0.3)]:
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+        time.sleep(seconds)
+    backend.space.touch("go")
+    assert returned(job.finish(0)) == dict.fromkeys(range(4), "OK")
+
+
+@on("shm")
+def test_a_second_program_cannot_join_as_the_same_rank(backend):
+    job = backend.run(2, "sh", "-c", f"{SCENARIOS} end && {SCENARIOS} end").finish(1)
+    assert "another process has already joined as this rank" in job.stdout

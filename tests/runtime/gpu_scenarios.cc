@@ -24,7 +24,7 @@ absl::Status WithKernel(const Scene& scene, Body body) {
   cudaKernel_t kernel = nullptr;
   CHECK_EQ(cudaLibraryLoadData(&library, kTestKernels, nullptr, nullptr, 0, nullptr, nullptr, 0),
            cudaSuccess);
-  CHECK_EQ(cudaLibraryGetKernel(&kernel, library, WriteIndices::kName), cudaSuccess);
+  CHECK_EQ(cudaLibraryGetKernel(&kernel, library, "rankwatch_WriteIndices"), cudaSuccess);
   const absl::Status status = body([&](void* output) {
     WriteIndices functor = {static_cast<int32_t*>(output)};
     size_t count = 32;

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.harness import ROOT
-from tests.runtime.backends import PERF, SCENARIOS, assert_drained, kill, on, returned
+from tests.backends import PERF, SCENARIOS, assert_drained, kill, on, pid_of, returned
+from tests.harness import ROOT, proc_file, wait_until
 
 GPU_SCENARIOS = ROOT / "tests/runtime/gpu_scenarios"
 on_gpu = on("nccl", "nccl-hosts")
@@ -104,3 +104,17 @@ def test_emulated_nodes_share_one_gpu(backend):
     flags = ["-n", 2, "--emulate-nodes", 2]
     job = backend.run(4, *flags, PERF, "all_reduce", "-b", 8, "-e", "64K", "-f", 8).finish(0)
     assert "on 4 ranks, cuda:0" in job.stdout
+
+
+@on("nccl")
+def test_the_abort_frees_a_call_that_is_blocked_on_a_full_launch_queue(backend):
+    job = backend.start("wait", "full_queue", ranks=2)
+    pid = pid_of(job, 0)
+    wait_until(
+        lambda: b") S " in proc_file(f"{pid}/task/{pid}", "stat") or not backend.is_simulated,
+        "the queue to fill",
+    )
+    kill(job, 1)
+    job.finish(137)
+    assert returned(job) == {0: "ABORTED: rank 1 was killed by SIGKILL"}
+    assert_drained(job, [0])

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from tests.backends import PERF, has_real_gpu, on
 from tests.harness import ROOT
-from tests.runtime.backends import PERF, has_real_gpu, on
 
 EXAMPLE = ROOT / "examples/all_reduce"
 C_PROGRAM = ROOT / "tests/runtime/c_program"

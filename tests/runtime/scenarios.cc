@@ -48,6 +48,7 @@ absl::Status Wait(const Scene& scene) {
     RW_RETURN_IF_ERROR(place == "check" ? job.Check() : scene.AllReduce(&stream));
     usleep(100);
   }
+  while (place == "full_queue") RW_RETURN_IF_ERROR(stream.Fill(scene.data, 0, 1));
   if (place == "event") {
     RW_ASSIGN_OR_RETURN(const std::unique_ptr<Event> event, stream.Record());
     RW_ASSIGN_OR_RETURN(Stream * other, job.device().CreateStream());
@@ -57,7 +58,7 @@ absl::Status Wait(const Scene& scene) {
   if (place == "threads") {
     auto other = std::async(std::launch::async, [&] { return scene.AllReduce(nullptr, side); });
     return std::max(stream.Synchronize(), other.get(),
-                    [](auto a, auto b) { return !a.ok() && b.ok(); });
+                    [](const auto& a, const auto& b) { return !a.ok() && b.ok(); });
   }
   float result = 0;
   if (place == "copy") RW_RETURN_IF_ERROR(stream.Copy(&result, scene.data, sizeof(result)));
@@ -79,6 +80,17 @@ absl::Status BusyStream(const Scene& scene) {
   return scene.job.stream().Synchronize();
 }
 
+// Each rank sends to the next, and the last one does so only once it is told to, by a file.
+absl::Status LateRing(const Scene& scene) {
+  const int rank = scene.job.rank();
+  const int size = scene.job.world_size();
+  scene.Say("ready");
+  while (scene.is_odd_one() && access("go", F_OK) != 0) usleep(1000);
+  return scene.job.world().SendReceive(scene.data, (rank + 1) % size,
+                                       static_cast<float*>(scene.data) + 1,
+                                       (rank + size - 1) % size, 1, DataType::kF32);
+}
+
 absl::Status Compute(const Scene& scene) { scene.Idle(); }
 
 // The last rank's call differs in the way that is named.
@@ -86,6 +98,18 @@ absl::Status Mismatch(const Scene& scene) {
   Communicator& world = scene.job.world();
   const auto differs = [&](const char* way) { return scene.is_odd_one() && scene.argument == way; };
   void* data = scene.data;
+  if (scene.argument == "last") {
+    return world.AllReduce(data, data, 1, DataType::kF32,
+                           scene.is_odd_one() ? Reduction::kMax : Reduction::kSum);
+  }
+  if (scene.argument == "extra") {
+    return world.rank() == 0 ? world.Broadcast(data, data, 1, DataType::kF32, 0) : absl::OkStatus();
+  }
+  if (scene.argument == "order") {
+    std::vector<int> members = world.members();
+    if (scene.is_odd_one()) std::ranges::reverse(members);
+    return scene.job.CreateGroup("g", members).status();
+  }
   if (scene.argument == "transfer") {
     if (scene.is_odd_one()) RW_RETURN_IF_ERROR(world.Receive(data, 16, DataType::kI32, 0));
     if (world.rank() == 0)
@@ -137,8 +161,10 @@ absl::Status SaveOnStop(const Scene& scene) {
   RW_ASSIGN_OR_RETURN(const Buffer flag, scene.job.device().Allocate(1, MemoryKind::kHost));
   scene.Say("ready");
   int step = 0;
+  bool asked = false;
   for (*flag.data<uint8_t>() = 0; *flag.data<uint8_t>() == 0; ++step) {
-    *flag.data<uint8_t>() = scene.job.stop_requested();
+    *flag.data<uint8_t>() = asked =
+        asked || scene.job.stop_requested() || scene.job.TakeSaveRequest();
     RW_RETURN_IF_ERROR(
         scene.job.world().AllReduce(flag.data(), flag.data(), 1, DataType::kU8, Reduction::kMin));
   }
@@ -155,6 +181,7 @@ int main(int argc, char** argv) {
   return RunScenario({{"train", Train},
                       {"wait", Wait},
                       {"busy_stream", BusyStream},
+                      {"late_ring", LateRing},
                       {"compute", Compute},
                       {"mismatch", Mismatch},
                       {"end", [](const Scene& scene) { return End(scene, false); }},

@@ -8,7 +8,6 @@
 namespace rankwatch {
 
 struct WriteIndices {
-  static constexpr char kName[] = "rankwatch_WriteIndices";
   int32_t* output;
   RW_KERNEL void operator()(size_t index) const { output[index] = static_cast<int32_t>(index); }
 };

@@ -18,6 +18,7 @@ using namespace simulated_gpu;  // NOLINT(google-build-using-namespace): all of 
 struct CUevent_st {
   // Each recording has a flag of its own, since a wait is for the latest one before it.
   std::shared_ptr<std::atomic<bool>> reached = std::make_shared<std::atomic<bool>>(true);
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;  // Null if it is not timed.
 };
 
 namespace {
@@ -185,9 +186,11 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void*
                   [&](Stream& stream) { return Queue(stream, [=] { function(argument); }); });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return Call(__func__, [&] {
     AddHandle(*event = new CUevent_st, "event");
+    if ((flags & cudaEventDisableTiming) == 0)
+      (*event)->time = std::make_shared<std::chrono::steady_clock::time_point>();
     return cudaSuccess;
   });
 }
@@ -200,13 +203,26 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   return OnStream(__func__, handle, [&](Stream& stream) {
     if (!CheckHandle(event, "event")) return cudaErrorInvalidResourceHandle;
     event->reached = std::make_shared<std::atomic<bool>>(false);
-    return Queue(stream, [reached = event->reached] { *reached = true; });
+    return Queue(stream, [reached = event->reached, time = event->time] {
+      if (time) *time = std::chrono::steady_clock::now();
+      *reached = true;
+    });
   });
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   return Call(__func__, [&] {
     return CheckHandle(event, "event") ? Ready(*event->reached) : cudaErrorInvalidResourceHandle;
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return Call(__func__, [&] {
+    if (!CheckHandle(start, "event") || !CheckHandle(end, "event") || !start->time || !end->time)
+      return cudaErrorInvalidResourceHandle;
+    if (!*start->reached || !*end->reached) return cudaErrorNotReady;
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return cudaSuccess;
   });
 }
 

@@ -90,6 +90,11 @@ void BlockInsideCuda(const std::function<bool()>& condition) {
 
 bool IsAnyThreadBlockedInsideCuda() { return Global().blocked_threads > 0; }
 
+std::atomic<bool>& AbortHasBegun() {
+  static std::atomic<bool> has_begun = false;
+  return has_begun;
+}
+
 const std::vector<int>& VisibleGpus() {
   static const auto& gpus = *[] {
     const int count = std::stoi(Variable("SIMULATED_GPUS", "1"));
@@ -146,6 +151,8 @@ bool Stream::AllIdle() {
 void Stream::Push(std::function<void()> work) {
   if (reserved) Misuse("work was queued on a stream while NCCL was still in progress on it");
   if (Graph* graph = capture) return graph->work.push_back(std::move(work));
+  constexpr int kQueueLimit = 1024;
+  if (pending_ >= kQueueLimit) BlockInsideCuda([this] { return pending_ < kQueueLimit; });
   const std::lock_guard lock(mutex_);
   ++pending_;
   queue_.push_back(std::move(work));

@@ -33,6 +33,7 @@ void BlockUntil(const std::function<bool()>& condition);
 // The same inside CUDA, which holds up an NCCL abort on any other thread.
 void BlockInsideCuda(const std::function<bool()>& condition);
 bool IsAnyThreadBlockedInsideCuda();
+std::atomic<bool>& AbortHasBegun();
 
 // The numbers that the machine has for the GPUs that this process sees.
 const std::vector<int>& VisibleGpus();
@@ -55,7 +56,7 @@ class Stream {
   Stream();
   static bool AllIdle();
 
-  // Once the GPU is broken, work is dropped.
+  // Blocks while the queue is full. Once the GPU is broken, work is dropped.
   void Push(std::function<void()> work);
   bool idle() const { return pending_ == 0; }
 

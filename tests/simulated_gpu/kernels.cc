@@ -2,20 +2,24 @@
 
 #include <algorithm>
 
+#include "kernels/functors.h"
 #include "tests/runtime/test_kernels.h"
 
 namespace simulated_gpu {
 namespace {
 
 template <typename Functor>
-constexpr Kernel OnHost() {
-  return {Functor::kName, sizeof(Functor), [](const void* functor, size_t count) {
+constexpr Kernel OnHost(std::string_view name) {
+  return {name, sizeof(Functor), [](const void* functor, size_t count) {
             // Backwards, since a GPU promises no order.
-            for (size_t index = count; index-- > 0;) (*static_cast<const Functor*>(functor))(index);
+            for (size_t index = count; index-- > 0;)
+              rankwatch::RunThread(*static_cast<const Functor*>(functor), index);
           }};
 }
 
-constexpr Kernel kKernels[] = {OnHost<rankwatch::WriteIndices>()};
+#define RW_ON_HOST(Functor) OnHost<rankwatch::Functor>("rankwatch_" #Functor),
+constexpr Kernel kKernels[] = {RW_ON_HOST(WriteIndices) RW_FOR_EACH_FUNCTOR(RW_ON_HOST)};
+#undef RW_ON_HOST
 
 }  // namespace
 

@@ -86,6 +86,7 @@ ncclResult_t FlushGroup() {
   GroupState& group = Group();
   if (group.depth > 0) return ncclSuccess;
   for (ncclComm_t communicator : group.aborts) communicator->network.aborted = true;
+  if (!group.aborts.empty()) AbortHasBegun() = true;
   std::vector<std::jthread> teardowns;
   for (ncclComm_t communicator : std::exchange(group.aborts, {})) {
     teardowns.emplace_back([communicator] {
@@ -158,8 +159,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
   return Call(__func__, communicator, [&] {
-    if (communicator->polls_to_launch > 0 && --communicator->polls_to_launch == 0)
-      Launch(*communicator);
+    if (communicator->polls_to_launch == 1) Launch(*communicator);
+    if (communicator->polls_to_launch > 0) --communicator->polls_to_launch;
     *state = communicator->set_up_result;
     if (*state == ncclSuccess) *state = communicator->network.error;
     const bool is_busy =

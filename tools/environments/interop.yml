@@ -9,3 +9,4 @@ dependencies:
   - openmpi=5.0
   - python=3.13
   - pytorch-cpu=2.14
+  - safetensors=0.7

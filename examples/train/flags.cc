@@ -1,0 +1,94 @@
+#include "examples/train/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+
+namespace rankwatch {
+namespace {
+
+constexpr char kFooter[] = R"(Examples:
+  rankwatch run -n 4 rankwatch-train cnn --data /usr/share/datasets/fashion-mnist
+  rankwatch run -n 4 --max-restarts 3 rankwatch-train embedding --data book.txt \
+      --checkpoint-dir checkpoints --output vectors.safetensors
+
+With --checkpoint-dir, SIGUSR1 saves and SIGTERM saves and stops.
+Exit status: 0; 143 if it was stopped; 1 after an error; 2 for wrong usage.)";
+
+CLI::Validator Between(int64_t least, int64_t most) {
+  return CLI::Range(least, most).description("");
+}
+
+}  // namespace
+
+absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
+  constexpr int64_t kMostSteps = int64_t{1} << 50;
+  TrainFlags flags;
+  TrainOptions& train = flags.train;
+  std::optional<int> batch_size;
+  std::optional<float> rate;
+  std::string optimizer;
+  std::string device;
+
+  CLI::App app("Trains a model on all ranks of a job, and resumes exactly where it was.",
+               "rankwatch-train");
+  app.footer(kFooter)->get_formatter()->enable_footer_formatting(false);
+  app.option_defaults()->take_last();
+  app.add_option("model", flags.model, "cnn classifies images; embedding learns word vectors")
+      ->required()
+      ->check(CLI::IsMember({"cnn", "embedding"}));
+  const CLI::Option* data =
+      app.add_option("--data", flags.data,
+                     "cnn: a folder of IDX files; embedding: a text file (default: generated)")
+          ->type_name("PATH");
+  app.add_option("--steps", flags.steps,
+                 "The total, earlier runs included (five epochs of --data, else 70)")
+      ->check(Between(0, kMostSteps));
+  app.add_option("--seed", train.seed, "For the first weights and the order of the data (0)");
+  app.add_option("--batch-size", batch_size, "Over all ranks (128 for cnn, 1024 for embedding)")
+      ->check(Between(1, 1 << 16));
+  app.add_option("--optimizer", optimizer, "For cnn (adamw); embedding uses AdaGrad")
+      ->check(CLI::IsMember({"adamw", "sgd"}));
+  app.add_option("--learning-rate", rate, "(0.004 for adamw, 0.05 for sgd, 0.1 for AdaGrad)");
+  CLI::Option* folder = app.add_option("--checkpoint-dir", train.checkpoint_folder,
+                                       "Save here, and resume from the newest")
+                            ->type_name("DIR");
+  app.add_option("--checkpoint-every", train.checkpoint_every, "Steps between checkpoints (100)")
+      ->check(Between(1, kMostSteps))
+      ->needs(folder);
+  app.add_option("--keep", train.checkpoints_kept, "How many checkpoints to keep (3)")
+      ->check(Between(1, 1 << 20))
+      ->needs(folder);
+  app.add_option("--resume-from", train.resume_from, "This checkpoint, and not the newest")
+      ->type_name("FILE|STEP");
+  app.add_option("--output", train.output, "Write the final weights here, as safetensors")
+      ->type_name("FILE");
+  app.add_option("--device", device, "(auto)")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return absl::CancelledError(app.help());
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+
+  const bool is_cnn = flags.model == "cnn";
+  if (!is_cnn && !optimizer.empty())
+    return absl::InvalidArgumentError("--optimizer is for cnn alone");
+  // An unset shell variable must not turn into generated data, or into no checkpoints.
+  if ((!data->empty() && flags.data.empty()) ||
+      (!folder->empty() && train.checkpoint_folder.empty())) {
+    return absl::InvalidArgumentError(
+        "--data and --checkpoint-dir take a path, which cannot be empty");
+  }
+  flags.uses_sgd = optimizer == "sgd";
+  flags.rate = rate.value_or(!is_cnn ? 0.1F : (flags.uses_sgd ? 0.05F : 0.004F));
+  if (!std::isfinite(flags.rate) || flags.rate <= 0)
+    return absl::InvalidArgumentError("--learning-rate must be above 0");
+  train.batch_size = batch_size.value_or(is_cnn ? 128 : 1024);
+  flags.job.handles_stop = !train.checkpoint_folder.empty();
+  if (device == "cpu" || device == "cuda")
+    flags.job.device = device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
+  return flags;
+}
+
+}  // namespace rankwatch

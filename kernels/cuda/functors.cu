@@ -1,0 +1,7 @@
+#include "kernels/functors.h"
+
+namespace rankwatch {
+
+RW_FOR_EACH_FUNCTOR(RW_DEFINE_KERNEL)
+
+}  // namespace rankwatch

@@ -1,0 +1,39 @@
+// Reads and writes the safetensors format: eight bytes for the length of a JSON header, the header,
+// and the tensors' bytes. Our files have a checksum of everything in their metadata.
+
+#ifndef RANKWATCH_RUNTIME_TRAINING_SAFETENSORS_H_
+#define RANKWATCH_RUNTIME_TRAINING_SAFETENSORS_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace rankwatch {
+
+struct TensorView {
+  std::string type;  // "F32" or "I64".
+  std::vector<int64_t> shape;
+  std::string_view bytes;
+};
+
+// It does not own the tensors' bytes.
+struct TensorFile {
+  std::map<std::string, std::string> metadata;  // UTF-8.
+  std::map<std::string, TensorView> tensors;
+};
+
+// The same contents give the same bytes. The file appears whole or not at all, and is on the disk
+// when this returns. Until then it is PATH.partial, which an error removes.
+absl::Status WriteTensorFile(const std::filesystem::path& path, const TensorFile& file);
+
+// The result points into `bytes`. DataLoss unless they are exactly what WriteTensorFile wrote.
+absl::StatusOr<TensorFile> ParseTensorFile(std::string_view bytes);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_RUNTIME_TRAINING_SAFETENSORS_H_

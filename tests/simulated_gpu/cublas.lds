@@ -1,0 +1,4 @@
+libcublas.so.13 {
+  global: cublas*;
+  local: *;
+};

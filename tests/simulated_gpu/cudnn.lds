@@ -1,0 +1,4 @@
+libcudnn.so.9 {
+  global: cudnn*;
+  local: *;
+};

@@ -1,0 +1,126 @@
+"""Checkpoints that are damaged, chosen, foreign, or cut off while they are written."""
+
+import itertools
+import shutil
+import signal
+
+import pytest
+
+from tests.harness import ROOT, SANITIZED
+from tests.training.runs import alone, checkpoint, largest_difference, names_in, read_tensors
+
+SAMPLE = ROOT / "tests/stored/checkpoint_version_1"
+
+
+def train(space, steps, *words, **options):
+    flags = ["--data", SAMPLE / "text.txt", "--batch-size", 4, "--checkpoint-dir", "saved"]
+    return alone(space, "embedding", *flags, "--steps", steps, *words, **options)
+
+
+def fill(space, *steps):
+    for step in steps:
+        train(space, step).finish(0)
+    return space.folder / "saved"
+
+
+def test_the_last_few_are_kept_and_other_files_are_left_alone(space):
+    folder = fill(space, 1, 2, 3)
+    (folder / "notes.txt").touch()
+    train(space, 4, "--keep", 2).finish(0)
+    assert names_in(folder) == ["notes.txt", checkpoint(3), checkpoint(4)]
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers must be the first library")
+def test_r3_a_kill_at_any_write_leaves_a_whole_checkpoint_and_nothing_in_the_way(space):
+    folder = fill(space, 2)
+    shutil.copytree(folder, space.folder / "start")
+    train(space, 6, "--output", "clean").finish(0)
+    resumed = []
+    for write in itertools.count():
+        shutil.rmtree(folder)
+        shutil.copytree(space.folder / "start", folder)
+        settings = {
+            "LD_PRELOAD": ROOT / "tests/training/libkill_at_write.so",
+            "KILL_AT_WRITE": write,
+        }
+        if train(space, 4, "--keep", 1, env=settings).process.wait(60) != -signal.SIGKILL:
+            break
+        job = train(space, 6, "--keep", 1, "--output", "again").finish(0)
+        assert job.stderr == ""
+        resumed += job.expect(r"resumed from step (\d)")
+        assert (space.folder / "again").read_bytes() == (space.folder / "clean").read_bytes()
+        assert names_in(folder) == [checkpoint(6)]
+    # The header and nine tensors, the sync and the rename; then the folder's sync and the removal.
+    assert "".join(resumed) == "2" * 12 + "4" * 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:-1], lambda data: b"", lambda data: data[:900] + b"\xaa" + data[901:]],
+)
+def test_a_damaged_one_is_skipped_with_a_warning(space, damage):
+    newest = fill(space, 2, 4) / checkpoint(4)
+    newest.write_bytes(damage(newest.read_bytes()))
+    job = train(space, 5).finish(0)
+    assert "resumed from step 2\n" in job.stdout
+    assert f"warning: skipping saved/{checkpoint(4)}, which is damaged" in job.stderr
+    assert f"{checkpoint(4)}.damaged" in names_in(newest.parent)
+
+
+def test_f4_a_chosen_one_is_resumed_and_later_ones_are_set_aside(space):
+    folder = fill(space, 2, 4, 6)
+    assert "resumed from step 4\n" in train(space, 5, "--resume-from", 4).finish(0).stdout
+    assert names_in(folder) == [
+        checkpoint(2),
+        checkpoint(4),
+        checkpoint(5),
+        f"{checkpoint(6)}.superseded",
+    ]
+    assert "there is no such file" in train(space, 5, "--resume-from", 3).finish(1).stderr
+
+
+def test_one_from_a_different_model_is_refused_and_kept(space):
+    folder = fill(space, 2)
+    for model, reason in [
+        ("cnn", 'its model is "embedding", not "cnn"'),
+        ("embedding", "its vocabulary differs"),
+    ]:
+        job = alone(space, model, "--checkpoint-dir", "saved").finish(1)
+        assert (
+            f"cannot resume from saved/{checkpoint(2)}: it is from a different model: {reason}"
+            in job.stderr
+        )
+    assert names_in(folder) == [checkpoint(2)]
+
+
+def test_a_full_disk_loses_no_earlier_one(space, small_disk):
+    folder = fill(space, 2)
+    (space.folder / "disk").mkdir()
+    script = 'cp saved/* disk; cat /dev/zero >disk/filler; "$@"; rm disk/filler; cp -r disk after'
+    under = [*small_disk("disk"), "sh", "-c", script, "sh"]
+    job = train(
+        space, 4, "--checkpoint-dir", "disk", "--keep", 1, "--output", "result", under=under
+    ).finish(0)
+    assert "no checkpoint was written, and the earlier ones are kept" in job.stderr
+    assert "No space left" in job.stderr
+    assert names_in(space.folder / "after") == [checkpoint(2)]
+    assert (space.folder / "after" / checkpoint(2)).read_bytes() == (
+        folder / checkpoint(2)
+    ).read_bytes()
+    assert (space.folder / "result").exists()
+
+
+def test_two_jobs_cannot_share_a_folder_and_a_bad_output_is_refused_at_the_start(space):
+    train(space, 10**9).expect("step 1/")
+    assert "another job is keeping its checkpoints in saved" in train(space, 1).finish(1).stderr
+    job = alone(space, "cnn", "--output", "missing/weights").finish(1)
+    assert "cannot write missing/weights" in job.stderr
+    assert "step 1/" not in job.stdout
+
+
+def test_a_stored_checkpoint_of_version_1_resumes_to_the_same_weights(space):
+    stored = SAMPLE / checkpoint(10)
+    assert read_tensors(stored)[0]["format_version"] == "1"
+    job = train(space, 20, "--resume-from", stored, "--output", "now").finish(0)
+    assert "resumed from step 10\n" in job.stdout
+    assert largest_difference(space.folder / "now", SAMPLE / "weights-at-20.safetensors") < 1e-5

@@ -1,0 +1,103 @@
+"""The files that users hand to rankwatch-train."""
+
+import gzip
+import random
+import struct
+
+import pytest
+
+from tests.training.runs import alone, read_tensors
+
+TEXT = "Ångström\u2019s café\nsells café — CAFÉ, 2 naïve cafés.\n"
+IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
+
+
+def idx(*sizes, limit=256):
+    count = sizes[0] * (sizes[1] * sizes[2] if len(sizes) == 3 else 1)
+    values = bytes(random.Random(1).choices(range(limit), k=count))
+    return struct.pack(f">4B{len(sizes)}I", 0, 0, 8, len(sizes), *sizes) + values
+
+
+GOOD = {IMAGES: idx(7, 9, 6), LABELS: idx(7, limit=10)}
+
+
+def weights_from(space, model, files, path):
+    (space.folder / "data").mkdir(exist_ok=True)
+    for old in (space.folder / "data").iterdir():
+        old.unlink()
+    for name, contents in files.items():
+        (space.folder / "data" / name).write_bytes(contents)
+    return alone(space, model, "--data", path, "--steps", 5, "--batch-size", 3, "--output", "out")
+
+
+def result(job):
+    return (job.finish(0).folder / "out").read_bytes()
+
+
+def test_idx_files_read_the_same_plain_or_gzipped_and_under_either_spelling(space):
+    plain = result(weights_from(space, "cnn", GOOD, "data"))
+    zipped = {f"{name}.gz": gzip.compress(contents) for name, contents in GOOD.items()}
+    dotted = {name.replace("-idx", ".idx"): contents for name, contents in GOOD.items()}
+    for files, path in [(zipped, "data"), (dotted, "data"), (zipped, f"data/{IMAGES}.gz")]:
+        assert result(weights_from(space, "cnn", files, path)) == plain
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        (
+            IMAGES,
+            GOOD[IMAGES][:-1],
+            "it is truncated: its header promises 7 x 9 x 6 bytes, and 377",
+        ),
+        (IMAGES, GOOD[IMAGES][:9], "it is truncated within its header"),
+        (IMAGES, GOOD[IMAGES] + b"x", "it is too long"),
+        (IMAGES, gzip.compress(GOOD[IMAGES])[:-9], "the gzip data is truncated"),
+        (IMAGES, GOOD[LABELS], "it is not an IDX file of images"),
+        (IMAGES, b"<html>Not Found</html>", "it is not an IDX file of images"),
+        (IMAGES, b"\0\0\x08\x03" + b"\xff" * 12, "it is truncated"),
+        (IMAGES, idx(0, 9, 6), "it holds no images"),
+        (IMAGES, idx(7, 2, 2), "each side of an image must have"),
+        (LABELS, idx(6), "it has 6 labels for the 7 images"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_idx_file_is_named_with_the_cause(space, name, contents, cause):
+    job = weights_from(space, "cnn", GOOD | {name: contents}, "data").finish(1)
+    assert f"data/{name}: {cause}" in job.stderr
+
+
+def test_text_reads_the_same_whatever_its_line_ends_and_encoding(space):
+    plain = result(weights_from(space, "embedding", {"text": TEXT.encode()}, "data/text"))
+    assert (
+        read_tensors(space.folder / "out")[0]["vocabulary"] == "café ångström s sells 2 naïve cafés"
+    )
+    variants = [TEXT.replace("\n", end).encode() for end in ("\r\n", "\r", "\u2028")]
+    variants += [
+        f"\ufeff{TEXT}".encode(code) for code in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le")
+    ]
+    for contents in [*variants, TEXT.encode("cp1252"), gzip.compress(TEXT.encode())]:
+        assert result(weights_from(space, "embedding", {"text": contents}, "data/text")) == plain
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({}, "No such file"),
+        ({"text": gzip.compress(TEXT.encode())[:-9]}, "the gzip data is truncated"),
+        ({"text": b""}, "it has fewer than two different words"),
+        ({"text": GOOD[IMAGES]}, "is not text"),
+        ({"text": TEXT.encode("utf-16")[:-1]}, "is truncated"),
+    ],
+)
+def test_a_wrong_text_file_is_named_with_the_cause(space, files, cause):
+    error = weights_from(space, "embedding", files, "data/text").finish(1).stderr
+    assert "data/text: " in error
+    assert cause in error
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["gpt"], ["cnn", "--steps", -1], ["cnn", "--data", ""], ["cnn", "--keep", 1]]
+)
+def test_wrong_usage(space, words):
+    assert "See `rankwatch-train --help`" in alone(space, *words).finish(2).stderr
