@@ -199,10 +199,12 @@ struct AdaGradRowUpdate {
 }  // namespace rankwatch
 
 // Calls X with the name of each.
-#define RW_FOR_EACH_FUNCTOR(X)                                                           \
-  X(ReluForward)                                                                         \
-  X(ReluBackward)                                                                        \
-  X(RepeatRow) X(SumColumn) X(Transpose) X(SoftmaxCrossEntropy) X(GatherRows) X(SumRows) \
-      X(ScoreForward) X(ScoreBackward) X(SgdUpdate) X(AdamWUpdate) X(AdaGradRowUpdate)
+#define RW_FOR_EACH_FUNCTOR(X)                                                                  \
+  X(ReluForward)                                                                                \
+  X(ReluBackward)                                                                               \
+  X(RepeatRow)                                                                                  \
+  X(SumColumn)                                                                                  \
+  X(Transpose) X(SoftmaxCrossEntropy) X(GatherRows) X(SumRows) X(ScoreForward) X(ScoreBackward) \
+      X(SgdUpdate) X(AdamWUpdate) X(AdaGradRowUpdate)
 
 #endif  // RANKWATCH_KERNELS_FUNCTORS_H_

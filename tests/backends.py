@@ -14,7 +14,11 @@ from tests.harness import ROOT, Workspace
 PERF = ROOT / "dist/bin/rankwatch-perf"
 SCENARIOS = ROOT / "tests/runtime/scenarios"
 SIMULATOR = ROOT / "tests/simulated_gpu"
-CUDA_PATH = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+REAL_CUDA = {
+    name: os.environ[name]
+    for name in ("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+    if name in os.environ
+}
 
 
 @cache
@@ -22,7 +26,7 @@ def has_real_gpu():
     probe = [PERF, "all_reduce", "--device=cuda", "-b8", "-e8"]
     return (
         subprocess.run(
-            probe, capture_output=True, check=False, env={**CUDA_PATH, "NCCL_SOCKET_IFNAME": "lo"}
+            probe, capture_output=True, check=False, env={**REAL_CUDA, "NCCL_SOCKET_IFNAME": "lo"}
         ).returncode
         == 0
     )
@@ -52,7 +56,7 @@ class Backend:
         flags = ["-n", ranks]
         if self.name in ("ucc", "nccl-nodes"):
             flags = ["-n", ranks // 2, "--emulate-nodes", 2]
-        settings = {"RANKWATCH_DEVICE": "cuda" if self.is_gpu else "cpu", **CUDA_PATH}
+        settings = {"RANKWATCH_DEVICE": "cuda" if self.is_gpu else "cpu", **REAL_CUDA}
         if self.is_simulated:
             settings |= {
                 "LD_LIBRARY_PATH": SIMULATOR,

@@ -56,6 +56,7 @@ def assemble(root: Path) -> None:
     add_python(root / "python", libraries)
     for unused in [path for pattern in CPU_ONLY for path in libraries.glob(pattern)]:
         shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
+    (root / "dist/lib/librankwatch.so").unlink()  # The tests' programs have their own copies.
     (root / "run").write_text(RUN)
     (root / "run").chmod(0o755)
 
@@ -66,7 +67,7 @@ def main() -> None:
     file = Path(os.environ.get("BUILD_WORKING_DIRECTORY", ""), parser.parse_args().file)
     with (
         tempfile.TemporaryDirectory() as folder,
-        tarfile.open(file, "w:gz", compresslevel=6) as archive,
+        tarfile.open(file, "w:gz", compresslevel=7) as archive,
     ):
         assemble(Path(folder, NAME))
         archive.add(Path(folder, NAME), NAME)

@@ -5,8 +5,10 @@ import argparse
 import hashlib
 import os
 import re
+import statistics
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,9 @@ import compile_commands
 
 ROOT = compile_commands.ROOT
 ENVIRONMENT_FILE = "tools/environments/lint.yml"
+LIBRARY_HEADERS = ["algorithm", "chrono", "condition_variable", "deque", "filesystem", "functional"]
+LIBRARY_HEADERS += ["list", "map", "mutex", "ranges", "set", "thread", "absl/status/statusor.h"]
+LIBRARY_HEADERS += ["absl/strings/str_format.h", "google/protobuf/struct.pb.h"]
 
 
 def output_of(*command: str) -> str:
@@ -54,18 +59,39 @@ def fingerprint(command: compile_commands.Command) -> str:
     return hashlib.sha256(repr((flags, sorted(contents.items()))).encode()).hexdigest()
 
 
+def compile_flags(command: compile_commands.Command) -> tuple[str, ...]:
+    return tuple(word for word in command["arguments"][1:] if word not in ("-c", command["file"]))
+
+
 def clang_tidy_passes() -> bool:
     passed = prefix().parent.parent / "clang-tidy"
     passed.mkdir(exist_ok=True)
+    commands = [
+        each for each in compile_commands.generate() if not (passed / fingerprint(each)).exists()
+    ]
+    if not commands:
+        return True
+    usual_flags = statistics.mode(map(compile_flags, commands))
 
-    def check(command: compile_commands.Command) -> bool:
-        stamp = passed / fingerprint(command)
-        if not stamp.exists() and passes("clang-tidy", "--quiet", "-p", ".", command["file"]):
-            stamp.touch()
-        return stamp.exists()
+    with tempfile.TemporaryDirectory() as folder:
+        # Most of clang-tidy's time would go into parsing the same library headers again.
+        header = Path(folder, "libraries.h")
+        header.write_text("".join(f"#include <{name}>\n" for name in LIBRARY_HEADERS))
+        precompile = [*usual_flags, "-fpch-instantiate-templates", "-xc++-header", str(header)]
+        is_precompiled = len(commands) > 4 and passes("clang", *precompile, "-o", f"{header}.pch")
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(check, compile_commands.generate())))
+        def check(command: compile_commands.Command) -> bool:
+            words = ["--quiet", "-p", ".", command["file"]]
+            if is_precompiled and compile_flags(command) == usual_flags:
+                words += ["--extra-arg=-include-pch", f"--extra-arg={header}.pch"]
+            stamp = passed / fingerprint(command)
+            if passes("clang-tidy", *words):
+                stamp.touch()
+                return True
+            return False
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return all(list(pool.map(check, commands)))
 
 
 def main() -> None:

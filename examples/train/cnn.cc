@@ -4,6 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+
 namespace rankwatch {
 
 absl::StatusOr<std::unique_ptr<Cnn>> Cnn::Create(TrainingContext& context, ImageData data,
@@ -44,7 +47,10 @@ Cnn::Cnn(TrainingContext& context, ImageData data, const Options& options, size_
       optimizer_(std::move(optimizer)) {}
 
 std::map<std::string, std::string> Cnn::metadata() const {
+  // Or a forgotten --data would train on generated images, and push out the real checkpoints.
+  const auto digest = static_cast<uint32_t>(absl::ComputeCrc32c(data_.train.labels));
   return {{"model", "cnn"},
+          {"training_data", absl::StrCat(sample_count(), " images, labels ", absl::Hex(digest))},
           {"optimizer", std::holds_alternative<Sgd>(options_.method) ? "sgd" : "adamw"}};
 }
 

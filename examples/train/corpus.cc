@@ -12,6 +12,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -65,8 +66,8 @@ class Counter {
 const char* EncodingOf(std::string_view bytes) {
   if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "UTF-16";
-  return bytes.starts_with("\xef\xbb\xbf") || ToValidUtf8(bytes) == bytes ? "UTF-8"
-                                                                          : "WINDOWS-1252";
+  // One character of several bytes is proof of UTF-8, and any invalid ones are then an error.
+  return std::ranges::all_of(ToValidUtf8(bytes), absl::ascii_isascii) ? "WINDOWS-1252" : "UTF-8";
 }
 
 // Returns the offset of the first bytes that are not in that encoding, or are a null character.
@@ -104,11 +105,14 @@ absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path) {
   static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   if (unicode == nullptr)
     return BadData(path, "reading text needs the locale C.UTF-8, which this host lacks");
+  const wctype_t combining = wctype_l("combining", unicode);
   Counter counter;
   std::string word;
   const auto take = [&](wchar_t character) {
-    // Combining accents belong to the letter before them.
-    if (iswalnum_l(character, unicode) != 0 || (character >= 0x300 && character < 0x370)) {
+    // Accents, vowel signs and the two joiners belong to the letter before them.
+    const bool continues = !word.empty() && (iswctype_l(character, combining, unicode) != 0 ||
+                                             character == 0x200c || character == 0x200d);
+    if (continues || iswalnum_l(character, unicode) != 0) {
       if (word.size() < kLongestWord) AppendUtf8(towlower_l(character, unicode), word);
     } else if (!word.empty()) {
       counter.Add(word);

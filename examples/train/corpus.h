@@ -19,7 +19,7 @@ struct Corpus {
 };
 
 // The file may be gzipped. It is UTF-16 or UTF-32 if its byte-order mark says so, else UTF-8 if it
-// is valid as that, else Windows-1252. An error names the file and the cause.
+// has any such character beyond ASCII, else Windows-1252. An error names the file and the cause.
 absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path);
 
 // Sentences that each keep to one of 20 topics, with words such as t3w17. Always the same.

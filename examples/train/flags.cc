@@ -14,8 +14,13 @@ constexpr char kFooter[] = R"(Examples:
 With --checkpoint-dir, SIGUSR1 saves and SIGTERM saves and stops.
 Exit status: 0; 143 if it was stopped; 1 after an error; 2 for wrong usage.)";
 
+// Leading zeros are dropped, since CLI11 would read them as octal.
 CLI::Validator Between(int64_t least, int64_t most) {
-  return CLI::Range(least, most).description("");
+  return {[range = CLI::Range(least, most)](std::string& text) {
+            while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+            return range(text);
+          },
+          ""};
 }
 
 }  // namespace
@@ -36,16 +41,16 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   app.add_option("model", flags.model, "cnn classifies images; embedding learns word vectors")
       ->required()
       ->check(CLI::IsMember({"cnn", "embedding"}));
-  const CLI::Option* data =
-      app.add_option("--data", flags.data,
-                     "cnn: a folder of IDX files; embedding: a text file (default: generated)")
-          ->type_name("PATH");
+  app.add_option("--data", flags.data,
+                 "cnn: a folder of IDX files; embedding: a text file (default: generated)")
+      ->type_name("PATH");
   app.add_option("--steps", flags.steps,
                  "The total, earlier runs included (five epochs of --data, else 70)")
-      ->check(Between(0, kMostSteps));
-  app.add_option("--seed", train.seed, "For the first weights and the order of the data (0)");
+      ->transform(Between(0, kMostSteps));
+  app.add_option("--seed", train.seed, "For the first weights and the order of the data (0)")
+      ->transform(Between(INT64_MIN, INT64_MAX));
   app.add_option("--batch-size", batch_size, "Over all ranks (128 for cnn, 1024 for embedding)")
-      ->check(Between(1, 1 << 16));
+      ->transform(Between(1, 1 << 16));
   app.add_option("--optimizer", optimizer, "For cnn (adamw); embedding uses AdaGrad")
       ->check(CLI::IsMember({"adamw", "sgd"}));
   app.add_option("--learning-rate", rate, "(0.004 for adamw, 0.05 for sgd, 0.1 for AdaGrad)");
@@ -53,10 +58,10 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
                                        "Save here, and resume from the newest")
                             ->type_name("DIR");
   app.add_option("--checkpoint-every", train.checkpoint_every, "Steps between checkpoints (100)")
-      ->check(Between(1, kMostSteps))
+      ->transform(Between(1, kMostSteps))
       ->needs(folder);
   app.add_option("--keep", train.checkpoints_kept, "How many checkpoints to keep (3)")
-      ->check(Between(1, 1 << 20))
+      ->transform(Between(1, 1 << 20))
       ->needs(folder);
   app.add_option("--resume-from", train.resume_from, "This checkpoint, and not the newest")
       ->type_name("FILE|STEP");
@@ -75,10 +80,10 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   if (!is_cnn && !optimizer.empty())
     return absl::InvalidArgumentError("--optimizer is for cnn alone");
   // An unset shell variable must not turn into generated data, or into no checkpoints.
-  if ((!data->empty() && flags.data.empty()) ||
-      (!folder->empty() && train.checkpoint_folder.empty())) {
-    return absl::InvalidArgumentError(
-        "--data and --checkpoint-dir take a path, which cannot be empty");
+  for (const char* name : {"--data", "--checkpoint-dir", "--resume-from", "--output"}) {
+    if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
+      return absl::InvalidArgumentError(std::string(name) + " cannot be empty");
+    }
   }
   flags.uses_sgd = optimizer == "sgd";
   flags.rate = rate.value_or(!is_cnn ? 0.1F : (flags.uses_sgd ? 0.05F : 0.004F));

@@ -49,9 +49,13 @@ absl::Status CheckpointFolder::Add(int64_t step, const TensorFile& file, int kee
   return absl::OkStatus();
 }
 
-absl::Status CheckpointFolder::SetAside(const fs::path& checkpoint, std::string_view suffix) {
-  if (rename(checkpoint.c_str(), absl::StrCat(checkpoint.string(), ".", suffix).c_str()) == 0)
-    return absl::OkStatus();
+absl::StatusOr<fs::path> CheckpointFolder::SetAside(const fs::path& checkpoint,
+                                                    std::string_view suffix) {
+  fs::path target = absl::StrCat(checkpoint.string(), ".", suffix);
+  std::error_code ignored;
+  for (int number = 2; fs::exists(target, ignored); ++number)
+    target = absl::StrCat(checkpoint.string(), ".", suffix, number);
+  if (rename(checkpoint.c_str(), target.c_str()) == 0) return target;
   return absl::ErrnoToStatus(errno, "cannot rename " + checkpoint.string());
 }
 

@@ -28,8 +28,13 @@ class CheckpointFolder {
   // Only once the new one is safe are all but the last `keep` removed.
   absl::Status Add(int64_t step, const TensorFile& file, int keep) const;
 
-  // Renames a checkpoint to NAME.SUFFIX, where it is neither loaded, counted nor removed.
-  static absl::Status SetAside(const std::filesystem::path& checkpoint, std::string_view suffix);
+  // Renames a checkpoint to NAME.SUFFIX, with a number if that is taken, and returns the new path.
+  // There it is neither loaded, counted nor removed.
+  static absl::StatusOr<std::filesystem::path> SetAside(const std::filesystem::path& checkpoint,
+                                                        std::string_view suffix);
+
+  // Holds the --resume-from that the folder's checkpoints follow on from.
+  std::filesystem::path choice_path() const { return path_ / ".resumed-from"; }
 
  private:
   CheckpointFolder(std::filesystem::path path, UniqueFd lock)

@@ -27,7 +27,7 @@ struct CheckpointWriter::Shared {
       const Snapshot& snapshot = *(writing = std::exchange(waiting, nullptr));
       lock.unlock();
       const absl::Status status = Write(snapshot);
-      if (!status.ok()) options.on_error(status);
+      if (!status.ok() && !absl::IsOutOfRange(status)) options.on_error(status);
       lock.lock();
       last_status = status;
       writing = nullptr;
@@ -71,6 +71,7 @@ CheckpointWriter::~CheckpointWriter() {
 absl::Status CheckpointWriter::Save(Stream& stream, const Progress& progress) {
   Shared& shared = *shared_;
   std::unique_lock lock(shared.mutex);
+  if (absl::IsOutOfRange(shared.last_status)) return shared.last_status;
   // Whichever the writer has, or is about to take, stays untouched.
   const Snapshot* busy = shared.writing != nullptr ? shared.writing : shared.waiting;
   Snapshot& snapshot = shared.snapshots[busy == &shared.snapshots[0] ? 1 : 0];

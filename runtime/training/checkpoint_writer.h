@@ -34,6 +34,7 @@ class CheckpointWriter {
   ~CheckpointWriter();
 
   // Copies the state once the stream's work is done. If that is aborted, nothing is saved.
+  // OutOfRange means that an earlier state was not finite, and was not written.
   absl::Status Save(Stream& stream, const Progress& progress);
 
   // Waits for the disk, for ten minutes at most, and returns how the last write went.

@@ -40,27 +40,48 @@ absl::StatusOr<Progress> LoadChosen(const ResumeOptions& options) {
     // A file from elsewhere starts a new history, in which none of the folder's has a place.
     const bool is_own = fs::equivalent(path, options.folder->PathOf(progress->step), ignored);
     if (is_own && later <= progress->step) continue;
-    RW_RETURN_IF_ERROR(CheckpointFolder::SetAside(file, "superseded"));
-    options.warn(absl::StrCat(
-        file.string(), " does not lead to the chosen checkpoint, and now ends in .superseded"));
+    RW_ASSIGN_OR_RETURN(const fs::path moved, CheckpointFolder::SetAside(file, "superseded"));
+    options.warn(
+        absl::StrCat("one that does not lead to the chosen checkpoint is now ", moved.string()));
   }
+  RW_RETURN_IF_ERROR(WriteFileAtomically(options.folder->choice_path(), options.chosen));
   return progress;
+}
+
+absl::StatusOr<std::optional<Progress>> LoadNewest(const ResumeOptions& options) {
+  const std::map<int64_t, fs::path> files = options.folder->List();
+  std::optional<Progress> newest;
+  std::map<fs::path, absl::Status> damaged;
+  for (const auto& [step, path] : files | std::views::reverse) {
+    const absl::StatusOr<Progress> progress = Load(path, options);
+    if (progress.ok()) {
+      newest = *progress;
+      break;
+    }
+    if (!absl::IsDataLoss(progress.status()))
+      return Refuse(path, progress.status(), "to start afresh, give another folder");
+    damaged[path] = progress.status();
+  }
+  // Only now, so that a refusal changes nothing.
+  for (const auto& [path, error] : damaged) {
+    RW_ASSIGN_OR_RETURN(const fs::path moved, CheckpointFolder::SetAside(path, "damaged"));
+    options.warn(absl::StrCat("skipping ", path.string(), ", which is damaged and is now ",
+                              moved.filename().string(), ": ", error.message()));
+  }
+  return newest;
 }
 
 }  // namespace
 
 absl::StatusOr<std::optional<Progress>> Resume(const ResumeOptions& options) {
-  if (options.folder != nullptr && (options.chosen.empty() || options.is_restart)) {
-    const std::map<int64_t, fs::path> files = options.folder->List();
-    for (const auto& [step, path] : files | std::views::reverse) {
-      const absl::StatusOr<Progress> progress = Load(path, options);
-      if (progress.ok()) return *progress;
-      if (!absl::IsDataLoss(progress.status()))
-        return Refuse(path, progress.status(), "to start afresh, give another folder");
-      RW_RETURN_IF_ERROR(CheckpointFolder::SetAside(path, "damaged"));
-      options.warn(absl::StrCat(
-          "skipping ", path.string(),
-          ", which is damaged and now ends in .damaged: ", progress.status().message()));
+  if (options.folder != nullptr) {
+    // An earlier attempt may have failed before it acted on the choice.
+    const fs::path note = options.folder->choice_path();
+    if (std::error_code ignored; !options.is_restart) fs::remove(note, ignored);
+    if (options.chosen.empty() ||
+        ReadFile(note, options.chosen.size()).value_or("") == options.chosen) {
+      RW_ASSIGN_OR_RETURN(const std::optional<Progress> newest, LoadNewest(options));
+      if (newest) return newest;
     }
   }
   if (options.chosen.empty()) return std::nullopt;

@@ -51,7 +51,7 @@ class Trainer {
       if (writer_ &&
           (is_last || news.wants_save > 0 || progress_.step % options_.checkpoint_every == 0)) {
         RW_RETURN_IF_ERROR(timer_.Begin(Phase::kCheckpoint));
-        RW_RETURN_IF_ERROR(writer_->Save(job_.stream(), progress_));
+        RW_RETURN_IF_ERROR(AbortOn(writer_->Save(job_.stream(), progress_)));
         if (news.wants_save > 0) Say(absl::StrCat("saving step ", progress_.step, " on request"));
       }
       Say(line.AfterStep(progress_.step, batch_size, news.loss / batch_size, Clock::now()));
@@ -101,6 +101,10 @@ class Trainer {
   }
 
   absl::Status OpenFiles() {
+    std::optional<CheckpointFolder> folder;
+    if (!options_.checkpoint_folder.empty()) {
+      RW_ASSIGN_OR_RETURN(folder, CheckpointFolder::Open(options_.checkpoint_folder));
+    }
     // Now, and not after hours of training.
     const std::filesystem::path output = options_.output;
     std::error_code ignored;
@@ -109,10 +113,6 @@ class Trainer {
       return absl::InvalidArgumentError(
           absl::StrCat("cannot write ", output.string(),
                        ": name a plain file in a folder that exists and can be written"));
-    }
-    std::optional<CheckpointFolder> folder;
-    if (!options_.checkpoint_folder.empty()) {
-      RW_ASSIGN_OR_RETURN(folder, CheckpointFolder::Open(options_.checkpoint_folder));
     }
     const auto restore = [this](const TensorFile& file) {
       return Restore(file, model_.metadata(), state_, job_.stream());
@@ -184,21 +184,25 @@ class Trainer {
   }
 
   absl::StatusOr<Outcome> Finish() {
+    const bool is_finished = progress_.step >= options_.steps;
+    // First, since the checkpoints' disk may be stuck.
+    if (is_finished && job_.rank() == 0) RW_RETURN_IF_ERROR(AbortOn(WriteOutput()));
     const absl::Status saved = writer_ ? writer_->Finish() : absl::OkStatus();
-    if (progress_.step < options_.steps) {
-      RW_RETURN_IF_ERROR(saved);
-      Say(absl::StrCat("stopped at step ", progress_.step, writer_ ? ", which is saved" : ""));
-      return Outcome::kStopped;
-    }
-    // A write that failed has had its warning, and the result may still fit elsewhere.
-    if (absl::IsDeadlineExceeded(saved)) Warn(saved.message());
-    if (job_.rank() == 0 && !options_.output.empty()) {
-      Snapshot weights(model_.weights());
-      RW_RETURN_IF_ERROR(weights.Take(job_.stream(), progress_));
-      RW_RETURN_IF_ERROR(
-          AbortOn(WriteTensorFile(options_.output, weights.AsWeights(model_.metadata()))));
-    }
-    return Outcome::kFinished;
+    if (absl::IsDeadlineExceeded(saved) || absl::IsOutOfRange(saved)) Warn(saved.message());
+    if (is_finished) return Outcome::kFinished;
+    RW_RETURN_IF_ERROR(saved);
+    Say(absl::StrCat("stopped at step ", progress_.step, writer_ ? ", which is saved" : ""));
+    return Outcome::kStopped;
+  }
+
+  absl::Status WriteOutput() const {
+    Snapshot weights(model_.weights());
+    RW_RETURN_IF_ERROR(weights.Take(job_.stream(), progress_));
+    // The loss need not show it: oneDNN's pooling drops NaN.
+    if (!weights.IsFinite())
+      return absl::OutOfRangeError("the final weights are not finite; lower the learning rate");
+    if (options_.output.empty()) return absl::OkStatus();
+    return WriteTensorFile(options_.output, weights.AsWeights(model_.metadata()));
   }
 
   Job& job_;

@@ -30,6 +30,10 @@ def test_is_small_and_runs_with_nothing_from_the_build(tmp_path):
         "-k",
         "sticky_error or test_nccl or (f1 and abort_test and nccl) or (same_bytes and nccl)",
     ]
-    settings = {"PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": str(ROOT / "tests/simulated_gpu")}
+    settings = {
+        "PATH": "/usr/bin:/bin",
+        "CUDA_VISIBLE_DEVICES": "0",
+        "LD_LIBRARY_PATH": str(ROOT / "tests/simulated_gpu"),
+    }
     result = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     assert re.search(r"\b13 passed", result.stdout), result.stdout + result.stderr

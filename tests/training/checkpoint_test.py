@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.harness import ROOT, SANITIZED
+from tests.harness import RANKWATCH, ROOT, SANITIZED
 from tests.training.runs import alone, checkpoint, largest_difference, names_in, read_tensors
 
 SAMPLE = ROOT / "tests/stored/checkpoint_version_1"
@@ -70,13 +70,49 @@ def test_a_damaged_one_is_skipped_with_a_warning(space, damage):
 def test_f4_a_chosen_one_is_resumed_and_later_ones_are_set_aside(space):
     folder = fill(space, 2, 4, 6)
     assert "resumed from step 4\n" in train(space, 5, "--resume-from", 4).finish(0).stdout
-    assert names_in(folder) == [
+    assert names_in(folder)[1:] == [
         checkpoint(2),
         checkpoint(4),
         checkpoint(5),
         f"{checkpoint(6)}.superseded",
     ]
     assert "there is no such file" in train(space, 5, "--resume-from", 3).finish(1).stderr
+
+
+def test_what_is_set_aside_is_never_overwritten(space):
+    folder = fill(space, 2, 4)
+    original = (folder / checkpoint(4)).read_bytes()
+    train(space, 4, "--resume-from", 2, "--learning-rate", 0.5).finish(0)
+    first = f"saved/{checkpoint(4)}.superseded"
+    assert "resumed from step 4\n" in train(space, 5, "--resume-from", first).finish(0).stdout
+    assert (space.folder / first).read_bytes() == original
+    assert (space.folder / f"{first}2").read_bytes() != original
+
+
+def test_a_restart_takes_the_newest_only_once_the_choice_has_been_acted_on(space):
+    fill(space, 2, 4)
+    launcher = [RANKWATCH, "run", "--max-restarts", 1]
+    assert "resumed" not in train(space, 9, "--resume-from", 3, under=launcher).finish(1).stdout
+    launcher += ["--inject", "segv:rank=0,step=300"]
+    job = train(space, 301, "--resume-from", 2, under=launcher).finish(0)
+    first, second = map(int, job.expect(r"resumed from step (\d+)", 2))
+    assert first == 2
+    assert second >= 100
+
+
+def test_weights_that_are_not_finite_are_never_written(space):
+    words = [
+        "--steps",
+        1,
+        "--learning-rate",
+        1e38,
+        "--checkpoint-dir",
+        "new",
+        "--output",
+        "new/out",
+    ]
+    assert "not finite" in alone(space, "cnn", *words).finish(1).stderr
+    assert names_in(space.folder / "new") == []
 
 
 def test_one_from_a_different_model_is_refused_and_kept(space):

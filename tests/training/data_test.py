@@ -85,6 +85,7 @@ def test_text_reads_the_same_whatever_its_line_ends_and_encoding(space):
     [
         ({}, "No such file"),
         ({"text": gzip.compress(TEXT.encode())[:-9]}, "the gzip data is truncated"),
+        ({"text": "naïve café".encode()[:-1]}, "from about byte 10 on, it is truncated"),
         ({"text": b""}, "it has fewer than two different words"),
         ({"text": GOOD[IMAGES]}, "is not text"),
         ({"text": TEXT.encode("utf-16")[:-1]}, "is truncated"),
@@ -97,7 +98,27 @@ def test_a_wrong_text_file_is_named_with_the_cause(space, files, cause):
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["gpt"], ["cnn", "--steps", -1], ["cnn", "--data", ""], ["cnn", "--keep", 1]]
+    "words",
+    [
+        [],
+        ["gpt"],
+        ["cnn", "--steps", -1],
+        ["cnn", "--data", ""],
+        ["cnn", "--output", ""],
+        ["cnn", "--keep", 1],
+    ],
 )
 def test_wrong_usage(space, words):
     assert "See `rankwatch-train --help`" in alone(space, *words).finish(2).stderr
+
+
+def test_words_keep_their_vowel_signs(space):
+    weights_from(space, "embedding", {"text": "नमस्ते ไม่ได้".encode()}, "data/text").finish(0)
+    assert read_tensors(space.folder / "out")[0]["vocabulary"] == "नमस्ते ไม่ได้"
+
+
+def test_a_checkpoint_from_other_images_is_refused_and_numbers_are_decimal(space):
+    result(weights_from(space, "cnn", GOOD, "data"))
+    words = ["cnn", "--steps", "010", "--checkpoint-dir", "saved"]
+    assert "step 10/10" in alone(space, *words, "--data", "data").finish(0).stdout
+    assert 'its training_data is "7 images' in alone(space, *words).finish(1).stderr
