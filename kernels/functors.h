@@ -199,12 +199,11 @@ struct AdaGradRowUpdate {
 }  // namespace rankwatch
 
 // Calls X with the name of each.
-#define RW_FOR_EACH_FUNCTOR(X)                                                                  \
-  X(ReluForward)                                                                                \
-  X(ReluBackward)                                                                               \
-  X(RepeatRow)                                                                                  \
-  X(SumColumn)                                                                                  \
-  X(Transpose) X(SoftmaxCrossEntropy) X(GatherRows) X(SumRows) X(ScoreForward) X(ScoreBackward) \
-      X(SgdUpdate) X(AdamWUpdate) X(AdaGradRowUpdate)
+// clang-format off
+#define RW_FOR_EACH_FUNCTOR(X)                                                        \
+  X(ReluForward) X(ReluBackward) X(RepeatRow) X(SumColumn) X(Transpose)               \
+  X(SoftmaxCrossEntropy) X(GatherRows) X(SumRows) X(ScoreForward) X(ScoreBackward)    \
+  X(SgdUpdate) X(AdamWUpdate) X(AdaGradRowUpdate)
+// clang-format on
 
 #endif  // RANKWATCH_KERNELS_FUNCTORS_H_

@@ -312,6 +312,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     const auto* kernel = static_cast<const Kernel*>(function);
     std::vector<void*> functor((kernel->functor_bytes + sizeof(void*) - 1) / sizeof(void*));
     std::memcpy(static_cast<void*>(functor.data()), arguments[0], kernel->functor_bytes);
+    kernel->clear_padding(static_cast<void*>(functor.data()));
     const size_t count = std::min(*static_cast<size_t*>(arguments[1]), size_t{grid.x} * block.x);
     return Queue(stream, [=]() mutable {
       for (void*& word : functor) {

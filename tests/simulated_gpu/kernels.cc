@@ -9,8 +9,15 @@ namespace simulated_gpu {
 namespace {
 
 template <typename Functor>
+void ClearPadding([[maybe_unused]] void* functor) {
+#ifndef __clang__  // Which only lints this.
+  __builtin_clear_padding(static_cast<Functor*>(functor));
+#endif
+}
+
+template <typename Functor>
 constexpr Kernel OnHost(std::string_view name) {
-  return {name, sizeof(Functor), [](const void* functor, size_t count) {
+  return {name, sizeof(Functor), ClearPadding<Functor>, [](const void* functor, size_t count) {
             // Backwards, since a GPU promises no order.
             for (size_t index = count; index-- > 0;)
               rankwatch::RunThread(*static_cast<const Functor*>(functor), index);

@@ -10,6 +10,8 @@ namespace simulated_gpu {
 struct Kernel {
   std::string_view name;
   size_t functor_bytes;
+  // Pointers are recognized by their value, and stale bytes in the padding could pass for one.
+  void (*clear_padding)(void* functor);
   void (*run)(const void* functor, size_t count);
 };
 
