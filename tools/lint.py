@@ -59,8 +59,9 @@ def fingerprint(command: compile_commands.Command) -> str:
     return hashlib.sha256(repr((flags, sorted(contents.items()))).encode()).hexdigest()
 
 
-def compile_flags(command: compile_commands.Command) -> tuple[str, ...]:
-    return tuple(word for word in command["arguments"][1:] if word not in ("-c", command["file"]))
+def settings(command: compile_commands.Command) -> frozenset[str]:
+    """The flags apart from where headers are, which need not match a precompiled one's."""
+    return frozenset(word for word in command["arguments"] if "/" not in word) - {"-isystem"}
 
 
 def clang_tidy_passes() -> bool:
@@ -71,18 +72,26 @@ def clang_tidy_passes() -> bool:
     ]
     if not commands:
         return True
-    usual_flags = statistics.mode(map(compile_flags, commands))
+    usual = statistics.mode(map(settings, commands))
+    sample = next(each for each in commands if settings(each) == usual)
+    flags = [word for word in sample["arguments"][1:] if word != sample["file"]]
 
     with tempfile.TemporaryDirectory() as folder:
         # Most of clang-tidy's time would go into parsing the same library headers again.
         header = Path(folder, "libraries.h")
         header.write_text("".join(f"#include <{name}>\n" for name in LIBRARY_HEADERS))
-        precompile = [*usual_flags, "-fpch-instantiate-templates", "-xc++-header", str(header)]
+        precompile = [
+            *flags,
+            "--no-default-config",
+            "-fpch-instantiate-templates",
+            "-xc++-header",
+            str(header),
+        ]
         is_precompiled = len(commands) > 4 and passes("clang", *precompile, "-o", f"{header}.pch")
 
         def check(command: compile_commands.Command) -> bool:
             words = ["--quiet", "-p", ".", command["file"]]
-            if is_precompiled and compile_flags(command) == usual_flags:
+            if is_precompiled and settings(command) == usual:
                 words += ["--extra-arg=-include-pch", f"--extra-arg={header}.pch"]
             stamp = passed / fingerprint(command)
             if passes("clang-tidy", *words):

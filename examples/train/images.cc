@@ -57,7 +57,7 @@ std::optional<fs::path> FindSpelling(const fs::path& usual) {
       absl::StrReplaceAll(usual.filename().string(), {{".gz", ""}, {".idx", "-idx"}});
   for (const std::string& stem : {name, absl::StrReplaceAll(name, {{"-idx", ".idx"}})}) {
     for (const char* ending : {"", ".gz"}) {
-      const fs::path path = usual.parent_path() / (stem + ending);
+      fs::path path = usual.parent_path() / (stem + ending);
       if (std::error_code ignored; fs::exists(path, ignored) && !fs::is_directory(path, ignored))
         return path;
     }
