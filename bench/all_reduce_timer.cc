@@ -78,15 +78,17 @@ void TimeAllReduce(const AllReduceContender& contender, int argc, char** argv) {
     const double out_of_place =
         timer.SecondsPerCall([&] { contender.sum(input.get(), output.get(), count); });
     if (std::count(output.get(), output.get() + count, contender.size) !=
-        static_cast<ptrdiff_t>(count))
+        static_cast<ptrdiff_t>(count)) {
       std::abort();
+    }
     const double copy =
         timer.SecondsPerCall([&] { std::memcpy(output.get(), input.get(), bytes); });
     std::fill_n(output.get(), count, 0);
     const double in_place =
         timer.SecondsPerCall([&] { contender.sum(output.get(), output.get(), count); });
-    if (contender.rank == 0)
+    if (contender.rank == 0) {
       std::printf("time %zu %g %g %g\n", bytes, out_of_place, in_place, copy);
+    }
   }
 }
 

@@ -81,8 +81,9 @@ struct SoftmaxCrossEntropy {
     float sum = 0;
     for (size_t i = 0; i < classes; ++i) sum += gradient[i] = expf(own[i] - largest);
     losses[sample] = logf(sum) + (largest - own[label]);
-    for (size_t i = 0; i < classes; ++i)
+    for (size_t i = 0; i < classes; ++i) {
       gradient[i] = scale * (gradient[i] / sum - (i == label ? 1.0F : 0.0F));
+    }
   }
 };
 

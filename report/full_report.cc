@@ -123,8 +123,9 @@ class FullReportWriter {
     constexpr int kFinishedShown = 4;
     const proto::Runtime& runtime = rank.runtime();
     Line(1, "runtime on ", runtime.device(), ": ", DescribeDrain(rank));
-    if (!runtime.failure_message().empty())
+    if (!runtime.failure_message().empty()) {
       Line(1, "its work ended because: ", runtime.failure_message());
+    }
     if (!runtime.collectives().empty()) Line(1, "last collectives:");
     auto finished = std::ranges::count(runtime.collectives(), proto::Collective::DONE,
                                        &proto::Collective::state);

@@ -74,8 +74,9 @@ std::vector<int> OddOnesOut(const proto::Mismatch& mismatch) {
     sides.pop_back();
   }
   std::vector<int> ranks;
-  for (const auto* side : sides)
+  for (const auto* side : sides) {
     ranks.insert(ranks.end(), side->ranks().begin(), side->ranks().end());
+  }
   std::ranges::sort(ranks);
   return ranks;
 }

@@ -195,8 +195,9 @@ void ExplainStop(const Blame& blame, proto::Verdict& verdict) {
 
 // A rank that we had to signal, or that exited with 0, has no status of its own.
 int ExitStatusOf(const proto::Rank* culprit) {
-  if (culprit == nullptr || (culprit->has_stopped_at_ms() && culprit->ending().has_signal()))
+  if (culprit == nullptr || (culprit->has_stopped_at_ms() && culprit->ending().has_signal())) {
     return 1;
+  }
   return std::max(ShellStatus(culprit->ending()), 1);
 }
 

@@ -48,8 +48,9 @@ proto::RankUpdate CallReporter::NextUpdate(TimePoint since) {
   std::ranges::stable_sort(watched_, {}, &Watched::oldest_since);
   for (Watched& watched : watched_) {
     AddLogs(watched, update);
-    if (watched.oldest_since > since || watched.oldest_ticket != OldestTicket(*watched.group))
+    if (watched.oldest_since > since || watched.oldest_ticket != OldestTicket(*watched.group)) {
       continue;
+    }
     for (proto::Wait& wait : WaitsOf(*watched.group)) *update.add_waits() = std::move(wait);
   }
   return update;
@@ -77,8 +78,9 @@ void CallReporter::AddLogs(Watched& watched, proto::RankUpdate& update) {
     log.message->add_calls(entry->second);
   };
   const auto add_transfer = [&](int sender, int receiver, const Call& call) {
-    if (sender != receiver)
+    if (sender != receiver) {
       add(TransferChannel(group, sender, receiver), 2, DescribeTransfer(call));
+    }
   };
   for (const Call& call : group.calls.TakeHistory()) {
     if (call.sends()) add_transfer(group.rank, call.root, call);
@@ -90,8 +92,9 @@ void CallReporter::AddLogs(Watched& watched, proto::RankUpdate& update) {
 std::vector<proto::Wait> CallReporter::WaitsOf(const Group& group) const {
   proto::Wait wait;
   wait.set_channel(group.key);
-  if (group.size() < world_size_)
+  if (group.size() < world_size_) {
     wait.mutable_peers()->Assign(group.members.begin(), group.members.end());
+  }
   proto::Collective& collective = *wait.mutable_collective();
   collective.set_communicator(group.name);
   collective.set_call("connect()");
@@ -115,8 +118,9 @@ std::vector<proto::Wait> CallReporter::WaitsOf(const Group& group) const {
     direction.clear_peers();
     direction.add_peers(group.members[peer]);
   };
-  if (call.receives())
+  if (call.receives()) {
     add(call.source, TransferChannel(group, call.source, group.rank), oldest->receives);
+  }
   if (call.sends()) add(call.root, TransferChannel(group, group.rank, call.root), oldest->sends);
   return waits;
 }
@@ -154,10 +158,12 @@ void CallReporter::AddCallsMade(proto::RankUpdate& update) const {
     const Group& group = *watched.group;
     const CallTracker::Counts counts = group.calls.counts();
     made[group.key] = counts.collectives;
-    for (const auto& [peer, count] : counts.sends)
+    for (const auto& [peer, count] : counts.sends) {
       made[TransferChannel(group, group.rank, peer)] = count;
-    for (const auto& [peer, count] : counts.receives)
+    }
+    for (const auto& [peer, count] : counts.receives) {
       made[TransferChannel(group, peer, group.rank)] = count;
+    }
   }
 }
 

@@ -88,8 +88,9 @@ absl::Status Job::State::Begin(const OpenedDevice& opened) {
                                                       "; set RANKWATCH_DEVICE=cpu to use none"));
   }
   // Then the ranks without a GPU are failing the job, and only they know why.
-  if (own_kind == 'g' && !all.empty())
+  if (own_kind == 'g' && !all.empty()) {
     return absl::AbortedError(FormatRanks(all) + " found no GPU");
+  }
 
   RW_ASSIGN_OR_RETURN(world, Connect(group));
   if (opened.was_automatic && placement.rank == 0) {
@@ -209,8 +210,9 @@ Communicator& Job::world() const { return *state_->world; }
 absl::StatusOr<Communicator*> Job::CreateGroup(const std::string& name,
                                                const std::vector<int>& members) {
   RW_RETURN_IF_ERROR(Check());
-  if (state_->supervisor->has_left())
+  if (state_->supervisor->has_left()) {
     return absl::FailedPreconditionError("this rank has left the job");
+  }
   RW_RETURN_IF_ERROR(CheckGroup(name, members, state_->placement));
   absl::StatusOr<Communicator*> group = state_->Connect(state_->NewGroup(name, members));
   if (!group.ok()) return state_->Fail(group.status());

@@ -39,8 +39,9 @@ void Wake() { eventfd_write(WakeDescriptor(), 1); }
 void Sleep(Duration longest) {
   pollfd wake = {.fd = WakeDescriptor(), .events = POLLIN};
   eventfd_t ignored = 0;
-  if (poll(&wake, 1, static_cast<int>(ToMilliseconds(longest))) == 1)
+  if (poll(&wake, 1, static_cast<int>(ToMilliseconds(longest))) == 1) {
     eventfd_read(wake.fd, &ignored);
+  }
 }
 
 bool AreSelfSufficient(const Backends& backends) {
@@ -103,8 +104,9 @@ void Supervisor::Run() {
     std::optional<std::string> overdue = reporter_.Observe(now);
     lock.unlock();
     if (overdue) halt_.Raise(FailureKind::kTimeout, *std::move(overdue)).IgnoreError();
-    if (now - last_update >= kUpdateInterval && !halt_.raised())
+    if (now - last_update >= kUpdateInterval && !halt_.raised()) {
       Send({}, std::exchange(last_update, now));
+    }
   }
   if (Phase expected = Phase::kWatching;
       phase_.compare_exchange_strong(expected, Phase::kAborting)) {
@@ -165,8 +167,9 @@ std::string Supervisor::ReportAndAwaitNotice(const Halt::Failure& failure) {
   proto::RankUpdate update;
   *update.mutable_failure() = ToProto(failure, options_.link->rank());
   std::string own_cause = update.failure().cause();
-  if (failure.kind == FailureKind::kTimeout)
+  if (failure.kind == FailureKind::kTimeout) {
     update.set_timeout_ms(ToMilliseconds(options_.timeout));
+  }
   std::unique_lock lock(mutex_);
   if (auto mismatch = reporter_.FindMismatch()) *update.mutable_mismatch() = *std::move(mismatch);
   lock.unlock();
@@ -197,8 +200,9 @@ absl::Status Supervisor::Leave() {
   // The last to leave may have shown that earlier calls differed.
   if (!AreSelfSufficient(all) && !Depart()) return halt_.Unless();
   Phase expected = Phase::kWatching;
-  if (halt_.raised() || !phase_.compare_exchange_strong(expected, Phase::kLeft))
+  if (halt_.raised() || !phase_.compare_exchange_strong(expected, Phase::kLeft)) {
     return halt_.Unless();
+  }
 
   Wake();
   halt_.Settle("this rank has left the job");

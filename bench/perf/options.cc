@@ -47,8 +47,9 @@ absl::StatusOr<std::vector<size_t>> Expand(const Range& range) {
   std::vector<size_t> sizes;
   for (size_t size = range.first; size <= range.last;
        size = range.factor > 1 ? std::max<size_t>(size * range.factor, 1) : size + range.step) {
-    if (sizes.size() == kMostSizes)
+    if (sizes.size() == kMostSizes) {
       return absl::InvalidArgumentError("that is over 100,000 sizes; raise -i or -f");
+    }
     sizes.push_back(size);
   }
   return sizes;
@@ -133,8 +134,9 @@ absl::StatusOr<PerfOptions> ParsePerfOptions(int argc, char** argv) {
   options.reductions = Select<Reduction>(kReductionNames, reduction);
   options.root = root == "all" ? -1 : std::stoi(root);
   if (timeout > 0) options.job.timeout = std::chrono::seconds(timeout);
-  if (device == "cpu" || device == "cuda")
+  if (device == "cpu" || device == "cuda") {
     options.job.device = device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
+  }
   return options;
 }
 

@@ -80,15 +80,17 @@ std::string FormatRow(const Row& row) {
 
 uint64_t CountWrong(const std::vector<Row>& rows) {
   uint64_t wrong = 0;
-  for (const Row& row : rows)
+  for (const Row& row : rows) {
     wrong += row.out_of_place.wrong.value_or(0) + row.in_place.wrong.value_or(0);
+  }
   return wrong;
 }
 
 std::string TableFooter(const std::vector<Row>& rows) {
   double total = 0;
-  for (const Row& row : rows)
+  for (const Row& row : rows) {
     total += BusBandwidth(row, row.out_of_place) + BusBandwidth(row, row.in_place);
+  }
   const uint64_t wrong = CountWrong(rows);
   return absl::StrFormat("# Out of bounds values : %d %s\n# Avg bus bandwidth    : %g\n#\n", wrong,
                          wrong == 0 ? "OK" : "FAILED",

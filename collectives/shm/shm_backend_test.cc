@@ -62,8 +62,9 @@ TEST(ShmBackendTest, AnyAlgorithmAddsInTheOrderOfTheRanks) {
     // Of such different magnitudes that any other order would round differently.
     std::vector<std::string> inputs(size);
     for (std::string& input : inputs) {
-      for (int i = 0; i < 600000; ++i)
+      for (int i = 0; i < 600000; ++i) {
         input += EncodeElement(DataType::kF32, std::lognormal_distribution(0.0, 4.0)(random));
+      }
     }
     const std::string expected = ReferenceReduce(inputs, DataType::kF32, Reduction::kSum);
     RunRanks(size, [&](Communicator& communicator, Group&) {

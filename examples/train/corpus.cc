@@ -82,8 +82,9 @@ std::optional<size_t> Decode(std::string& bytes, const char* encoding,
     auto* end = reinterpret_cast<char*>(characters);
     size_t room = sizeof(characters);
     const size_t start = bytes.size() - left;
-    if (iconv(converter, &next, &left, &end, &room) == static_cast<size_t>(-1) && errno != E2BIG)
+    if (iconv(converter, &next, &left, &end, &room) == static_cast<size_t>(-1) && errno != E2BIG) {
       return bytes.size() - left;
+    }
     const std::wstring_view decoded(characters, reinterpret_cast<wchar_t*>(end));
     if (decoded.find(L'\0') != std::wstring_view::npos) return start;
     std::ranges::for_each(decoded, take);
@@ -103,8 +104,9 @@ absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path) {
   RW_ASSIGN_OR_RETURN(std::string bytes, ReadDataFile(path, kMaxFileBytes));
   // Not the user's locale: the words must be the same wherever a job resumes.
   static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (unicode == nullptr)
+  if (unicode == nullptr) {
     return BadData(path, "reading text needs the locale C.UTF-8, which this host lacks");
+  }
   const wctype_t combining = wctype_l("combining", unicode);
   Counter counter;
   std::string word;
@@ -127,8 +129,9 @@ absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path) {
   }
   take(' ');
   Corpus corpus = counter.KeepFrequent();
-  if (corpus.words.size() < 2)
+  if (corpus.words.size() < 2) {
     return BadData(path, "it has fewer than two different words, which is too few to learn from");
+  }
   return corpus;
 }
 
@@ -139,8 +142,9 @@ Corpus GenerateCorpus() {
   Counter counter;
   for (int sentence = 0; sentence < kSentences; ++sentence) {
     const uint64_t topic = random.Below(20);
-    for (int i = 0; i < kSentenceWords; ++i)
+    for (int i = 0; i < kSentenceWords; ++i) {
       counter.Add(absl::StrCat("t", topic, "w", random.Below(50)));
+    }
   }
   return counter.KeepFrequent();
 }

@@ -22,9 +22,10 @@ absl::StatusOr<std::string> ReadDataFile(const std::filesystem::path& path, size
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
   // Each rank reads it, so a pipe will not do.
-  if (error)
+  if (error) {
     return BadData(path,
                    error == std::errc::not_supported ? "it is not a plain file" : error.message());
+  }
   if (size > limit) return too_large;
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rbe"), gzclose);
   if (file == nullptr) return BadData(path, std::strerror(errno));

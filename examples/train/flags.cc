@@ -77,8 +77,9 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   }
 
   const bool is_cnn = flags.model == "cnn";
-  if (!is_cnn && !optimizer.empty())
+  if (!is_cnn && !optimizer.empty()) {
     return absl::InvalidArgumentError("--optimizer is for cnn alone");
+  }
   // An unset shell variable must not turn into generated data, or into no checkpoints.
   for (const char* name : {"--data", "--checkpoint-dir", "--resume-from", "--output"}) {
     if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
@@ -87,12 +88,14 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   }
   flags.uses_sgd = optimizer == "sgd";
   flags.rate = rate.value_or(!is_cnn ? 0.1F : (flags.uses_sgd ? 0.05F : 0.004F));
-  if (!std::isfinite(flags.rate) || flags.rate <= 0)
+  if (!std::isfinite(flags.rate) || flags.rate <= 0) {
     return absl::InvalidArgumentError("--learning-rate must be above 0");
+  }
   train.batch_size = batch_size.value_or(is_cnn ? 128 : 1024);
   flags.job.handles_stop = !train.checkpoint_folder.empty();
-  if (device == "cpu" || device == "cuda")
+  if (device == "cpu" || device == "cuda") {
     flags.job.device = device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
+  }
   return flags;
 }
 

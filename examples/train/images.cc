@@ -35,11 +35,13 @@ absl::StatusOr<Idx> ReadIdx(const fs::path& path, size_t dimensions, std::string
   }
   if (bytes.size() < header) return BadData(path, "it is truncated within its header");
   Idx idx = {std::vector<uint64_t>(dimensions)};
-  for (size_t i = 4; i < header; ++i)
+  for (size_t i = 4; i < header; ++i) {
     idx.sizes[i / 4 - 1] = idx.sizes[i / 4 - 1] << 8 | static_cast<uint8_t>(bytes[i]);
+  }
   uint64_t expected = 1;
-  for (const uint64_t size : idx.sizes)
+  for (const uint64_t size : idx.sizes) {
     expected = std::min(expected * size, uint64_t{kMaxFileBytes});
+  }
   const size_t found = bytes.size() - header;
   if (found != expected) {
     return BadData(path, absl::StrCat(found < expected ? "it is truncated" : "it is too long",
@@ -58,8 +60,9 @@ std::optional<fs::path> FindSpelling(const fs::path& usual) {
   for (const std::string& stem : {name, absl::StrReplaceAll(name, {{"-idx", ".idx"}})}) {
     for (const char* ending : {"", ".gz"}) {
       fs::path path = usual.parent_path() / (stem + ending);
-      if (std::error_code ignored; fs::exists(path, ignored) && !fs::is_directory(path, ignored))
+      if (std::error_code ignored; fs::exists(path, ignored) && !fs::is_directory(path, ignored)) {
         return path;
+      }
     }
   }
   return std::nullopt;

@@ -122,13 +122,15 @@ absl::StatusOr<std::string> WordVectors::DescribeNeighbours() const {
        word += size / 200 + 1, ++shown) {
     std::vector<std::pair<double, std::string_view>> others;
     for (size_t other = 0; other < size; ++other) {
-      if (other != word)
+      if (other != word) {
         others.emplace_back(-dot(word, other) / std::sqrt(dot(other, other)), corpus_.words[other]);
+      }
     }
     std::ranges::sort(others);
     absl::StrAppend(&text, "  ", corpus_.words[word], ":");
-    for (size_t i = 0; i < std::min(kShown, others.size()); ++i)
+    for (size_t i = 0; i < std::min(kShown, others.size()); ++i) {
       absl::StrAppend(&text, " ", others[i].second);
+    }
     text += "\n";
   }
   return text;

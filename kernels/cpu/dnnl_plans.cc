@@ -86,8 +86,9 @@ PoolingPlan::PoolingPlan(const dnnl::engine& engine, const MaxPooling& shape)
   const dnnl::pooling_forward::primitive_desc forward(
       engine, dnnl::prop_kind::forward_training, kMax, x_, y_, window, window, none, none, none);
   memo_ = forward.workspace_desc();
-  if (memo_.get_size() > y_.get_size() / sizeof(float))
+  if (memo_.get_size() > y_.get_size() / sizeof(float)) {
     throw dnnl::error(dnnl_unimplemented, "the pooling window is too large");
+  }
   forward_ = dnnl::pooling_forward(forward);
   backward_ =
       dnnl::pooling_backward({engine, kMax, x_, y_, window, window, none, none, none, forward});

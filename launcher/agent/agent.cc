@@ -112,15 +112,17 @@ class Agent {
     message.mutable_join()->set_host_name(spec.host_name);
     link_->Send(std::move(message));
     if (spec.node != 0) return;
-    if (const absl::Status status = emulated_.Start(); !status.ok())
+    if (const absl::Status status = emulated_.Start(); !status.ok()) {
       return GiveUp(status.message());
+    }
     if (stop_signal_) emulated_.Relay(*stop_signal_);
   }
 
   // Once the job has begun, the coordinator notices too, and gives the verdict.
   void OnEmulatedNodeEnded(int node) {
-    if (world_size_ == 0 && !exit_status_)
+    if (world_size_ == 0 && !exit_status_) {
       return GiveUp(absl::StrCat("node ", node, " ended before the job began"));
+    }
     QuitIfDone();
   }
 
@@ -177,8 +179,9 @@ class Agent {
     log_.Record("all_started", {.attempt = attempt});
     std::string line =
         world_size_ == 1 ? "the rank is up" : absl::StrCat("all ", world_size_, " ranks are up");
-    if (services_.spec.node_count > 1)
+    if (services_.spec.node_count > 1) {
       absl::StrAppend(&line, " on ", services_.spec.node_count, " nodes");
+    }
     if (attempt > 0) {
       absl::StrAppend(&line, " again (restart ", attempt, " of ", services_.spec.max_restarts, ")");
     } else if (!log_.folder().empty()) {

@@ -45,8 +45,9 @@ Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
   set("TORCHELASTIC_ERROR_FILE", placement.error_file);
   set("TORCHELASTIC_SIGNALS_TO_HANDLE", SignalsToHandle(spec));
   environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
-  if (spec.local_ranks > 1 || (spec.emulation && spec.node_count > 1))
+  if (spec.local_ranks > 1 || (spec.emulation && spec.node_count > 1)) {
     environment.try_emplace("OMP_NUM_THREADS", "1");
+  }
 
   if (spec.virtual_local_rank) {
     set("LOCAL_RANK", 0);

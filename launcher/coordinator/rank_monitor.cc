@@ -32,8 +32,9 @@ std::optional<proto::Failure> RankMonitor::Update(const proto::RankUpdate& updat
   FindDesertion(update);
 
   proto::Failure failure = update.failure();
-  if (had_finding || !has_finding())
+  if (had_finding || !has_finding()) {
     return update.has_failure() ? std::optional(failure) : std::nullopt;
+  }
   proto::Report findings;
   AddFindings(findings);
   // Who is missing after a timeout is known only once the others have answered the abort.
@@ -111,15 +112,17 @@ std::vector<int> RankMonitor::Awaited(const proto::Wait& wait, int waiter) const
 }
 
 void RankMonitor::AddFindings(proto::Report& report) const {
-  if (mismatch_ || audit_.mismatch())
+  if (mismatch_ || audit_.mismatch()) {
     *report.mutable_mismatch() = mismatch_ ? *mismatch_ : *audit_.mismatch();
+  }
   if (!stalled_) return;
   proto::Stall& stall = *report.mutable_stall();
   *stall.mutable_collective() = stalled_->wait.collective();
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     const bool is_current = ranks_[rank].calls_made || !stalled_->timeout_ms;
-    if (rank == stalled_->rank || (is_current && Includes(ranks_[rank].waits, stalled_->wait)))
+    if (rank == stalled_->rank || (is_current && Includes(ranks_[rank].waits, stalled_->wait))) {
       stall.add_waiting(rank);
+    }
   }
   if (stalled_->timeout_ms) return ExplainTimeout(report);
   stall.mutable_missing()->Assign(stalled_->gone.begin(), stalled_->gone.end());
@@ -140,8 +143,9 @@ void RankMonitor::ExplainTimeout(proto::Report& report) const {
       idle.insert(rank);
       continue;
     }
-    for (const proto::Wait& wait : ranks_[rank].waits)
+    for (const proto::Wait& wait : ranks_[rank].waits) {
       std::ranges::copy(Awaited(wait, rank), std::back_inserter(pending));
+    }
   }
   proto::Stall& stall = *report.mutable_stall();
   stall.set_timeout_ms(*stalled_->timeout_ms);

@@ -35,8 +35,9 @@ absl::StatusOr<const Plugin*> Load(const std::string& name) {
   for (const fs::path& folder : PluginFolders()) {
     if (std::error_code ignored; !fs::exists(folder / name, ignored)) continue;
     void* library = dlopen((folder / name).c_str(), RTLD_NOW);
-    if (library == nullptr)
+    if (library == nullptr) {
       return absl::UnavailableError(absl::StrCat(name, " cannot be loaded: ", dlerror()));
+    }
     void* entry = dlsym(library, "RankwatchPlugin1");
     if (entry == nullptr) {
       return absl::UnavailableError(
@@ -63,8 +64,9 @@ absl::StatusOr<const Plugin*> LoadDnnlPlugin() { return Load("librankwatch_dnnl.
 absl::StatusOr<const Plugin*> LoadUccPlugin() {
   // UCX takes these over when it is loaded. Its crash handler can hang, and it swallows SIGHUP.
   std::map<int, struct sigaction> handlers;
-  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGHUP})
+  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGHUP}) {
     sigaction(signal, nullptr, &handlers[signal]);
+  }
   absl::StatusOr<const Plugin*> plugin = Load("librankwatch_ucc.so");
   for (const auto& [signal, handler] : handlers) sigaction(signal, &handler, nullptr);
   return plugin;

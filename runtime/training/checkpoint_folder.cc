@@ -44,8 +44,9 @@ absl::Status CheckpointFolder::Add(int64_t step, const TensorFile& file, int kee
   RW_RETURN_IF_ERROR(WriteTensorFile(PathOf(step), file));
   std::map<int64_t, fs::path> earlier = List();
   earlier.erase(earlier.lower_bound(step), earlier.end());
-  for (; std::ssize(earlier) >= keep; earlier.erase(earlier.begin()))
+  for (; std::ssize(earlier) >= keep; earlier.erase(earlier.begin())) {
     unlink(earlier.begin()->second.c_str());
+  }
   return absl::OkStatus();
 }
 
@@ -53,8 +54,9 @@ absl::StatusOr<fs::path> CheckpointFolder::SetAside(const fs::path& checkpoint,
                                                     std::string_view suffix) {
   fs::path target = absl::StrCat(checkpoint.string(), ".", suffix);
   std::error_code ignored;
-  for (int number = 2; fs::exists(target, ignored); ++number)
+  for (int number = 2; fs::exists(target, ignored); ++number) {
     target = absl::StrCat(checkpoint.string(), ".", suffix, number);
+  }
   if (rename(checkpoint.c_str(), target.c_str()) == 0) return target;
   return absl::ErrnoToStatus(errno, "cannot rename " + checkpoint.string());
 }

@@ -38,8 +38,9 @@ struct CheckpointWriter::Shared {
   absl::Status Write(const Snapshot& snapshot) const {
     const int64_t step = snapshot.progress().step;
     // It would push out the ones from which training can still go on.
-    if (!snapshot.IsFinite())
+    if (!snapshot.IsFinite()) {
       return absl::OutOfRangeError(absl::StrCat("the state at step ", step, " is not finite"));
+    }
     return folder.Add(step, snapshot.AsCheckpoint(options.metadata), options.keep);
   }
 

@@ -64,8 +64,9 @@ absl::Status Embedding::Backward() {
   float* own =
       shared + std::reduce(floats_by_rank_.begin(), floats_by_rank_.begin() + world.rank());
   const bool has_rows = own_rows_.size() > 0;
-  if (has_rows)
+  if (has_rows) {
     RW_RETURN_IF_ERROR(own_rows_.Sum(*context_->kernels, output_gradient(), options_.width, own));
+  }
   RW_RETURN_IF_ERROR(Order(context_->compute, context_->exchange));
   return world.AllGatherUnequal(has_rows ? own : nullptr, shared, floats_by_rank_, DataType::kF32,
                                 &context_->exchange);

@@ -48,16 +48,18 @@ absl::StatusOr<Network> Network::Create(TrainingContext& context, Images input,
     RW_ASSIGN_OR_RETURN(stage.memo, context.job.device().Allocate(outputs));
     input = output;
   }
-  if (parameters.empty())
+  if (parameters.empty()) {
     return absl::InvalidArgumentError("a network needs a layer with parameters");
+  }
   RW_ASSIGN_OR_RETURN(network.parameters_, context.Upload(parameters));
   RW_ASSIGN_OR_RETURN(network.gradients_, context.Zeros(parameters.size()));
   return network;
 }
 
 absl::Status Network::Forward(const float* input, int count) {
-  if (count < 0 || count > capacity_)
+  if (count < 0 || count > capacity_) {
     return absl::InvalidArgumentError("the batch is larger than the network was made for");
+  }
   input_ = input;
   count_ = count;
   for (size_t i = 0; count > 0 && i < stages_.size(); ++i) {
@@ -68,13 +70,15 @@ absl::Status Network::Forward(const float* input, int count) {
 }
 
 absl::Status Network::Backward() {
-  if (count_ == 0)
+  if (count_ == 0) {
     RW_RETURN_IF_ERROR(context_->compute.Fill(gradients_.data(), 0, gradients_.size()));
+  }
   // Layers before the first with parameters need no gradient.
   for (size_t i = stages_.size(), bucket_end = parameter_count(); bucket_end > 0;) {
     const Stage& stage = stages_[--i];
-    if (count_ > 0)
+    if (count_ > 0) {
       RW_RETURN_IF_ERROR(stage.named.layer->Backward(*context_->kernels, InputOf(i), MemoryOf(i)));
+    }
     const size_t ready = bucket_end - stage.weights_at;
     if (ready == 0 || (ready * sizeof(float) < bucket_bytes_ && stage.weights_at > 0)) continue;
     float* bucket = gradients_.data<float>() + stage.weights_at;

@@ -33,8 +33,9 @@ absl::Status Optimizer::Update(Kernels& kernels, const Network& network, int64_t
 }
 
 std::vector<Tensor> Optimizer::StateFor(const Network& network) const {
-  if (std::holds_alternative<Sgd>(method_))
+  if (std::holds_alternative<Sgd>(method_)) {
     return network.TensorsIn(first_.data<float>(), "optimizer.momentum_buffer.");
+  }
   std::vector<Tensor> state = network.TensorsIn(first_.data<float>(), "optimizer.exp_avg.");
   std::ranges::copy(network.TensorsIn(second_.data<float>(), "optimizer.exp_avg_sq."),
                     std::back_inserter(state));

@@ -58,8 +58,9 @@ absl::StatusOr<std::optional<Progress>> LoadNewest(const ResumeOptions& options)
       newest = *progress;
       break;
     }
-    if (!absl::IsDataLoss(progress.status()))
+    if (!absl::IsDataLoss(progress.status())) {
       return Refuse(path, progress.status(), "to start afresh, give another folder");
+    }
     damaged[path] = progress.status();
   }
   // Only now, so that a refusal changes nothing.

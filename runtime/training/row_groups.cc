@@ -16,8 +16,9 @@ absl::StatusOr<RowGroups> RowGroups::Create(Device& device, size_t most_rows) {
 absl::Status RowGroups::Plan(Stream& stream, std::span<const int32_t> ids) {
   // The id above the row, so that one sort of plain numbers orders by both.
   std::vector<uint64_t> keys(ids.size());
-  for (size_t row = 0; row < ids.size(); ++row)
+  for (size_t row = 0; row < ids.size(); ++row) {
     keys[row] = static_cast<uint64_t>(ids[row]) << 32 | row;
+  }
   std::ranges::sort(keys);
   size_ = 0;
   for (size_t i = 0; i < keys.size(); ++i) {

@@ -51,8 +51,9 @@ absl::Status WriteAndSync(const std::filesystem::path& path,
   if (!fd.valid()) return absl::ErrnoToStatus(errno, "cannot create it");
   for (const std::string_view part : parts) RW_RETURN_IF_ERROR(WriteAll(fd.get(), part));
   // A network file system may report a full disk only now.
-  if (fsync(fd.get()) != 0 || close(fd.Release()) != 0)
+  if (fsync(fd.get()) != 0 || close(fd.Release()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot sync it");
+  }
   return absl::OkStatus();
 }
 
@@ -78,8 +79,9 @@ std::vector<int64_t> Integers(const Value& list) {
 absl::Status WriteTensorFile(const std::filesystem::path& path, const TensorFile& file) {
   std::string header = absl::StrCat(std::string(kLengthBytes, '\0'), kOpening,
                                     std::string(kChecksumDigits, '0'), "\"");
-  for (const auto& [name, value] : file.metadata)
+  for (const auto& [name, value] : file.metadata) {
     absl::StrAppend(&header, ",", Quote(name), ":", Quote(value));
+  }
   header += "}";
   std::vector<std::string_view> parts(1);
   size_t offset = 0;
@@ -102,8 +104,9 @@ absl::Status WriteTensorFile(const std::filesystem::path& path, const TensorFile
 
   const std::string partial = path.string() + ".partial";
   absl::Status status = WriteAndSync(partial, parts);
-  if (status.ok() && rename(partial.c_str(), path.c_str()) != 0)
+  if (status.ok() && rename(partial.c_str(), path.c_str()) != 0) {
     status = absl::ErrnoToStatus(errno, "cannot rename it");
+  }
   if (!status.ok()) {
     unlink(partial.c_str());
     return {status.code(), absl::StrCat(path.string(), ": ", status.message())};
@@ -135,8 +138,9 @@ absl::StatusOr<TensorFile> ParseTensorFile(std::string_view bytes) {
   TensorFile file;
   for (const auto& [name, entry] : header.fields()) {
     if (name == "__metadata__") {
-      for (const auto& [key, value] : entry.struct_value().fields())
+      for (const auto& [key, value] : entry.struct_value().fields()) {
         file.metadata[key] = value.string_value();
+      }
       continue;
     }
     const std::vector<int64_t> range = Integers(Field(entry, "data_offsets"));

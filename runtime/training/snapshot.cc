@@ -48,8 +48,9 @@ absl::Status CheckSameModel(const TensorFile& checkpoint,
                          ? " differs"
                          : absl::StrCat(" is \"", ToPrintable(stored), "\", not \"", own, "\"")));
   }
-  if (!checkpoint.tensors.contains("trainer.step"))
+  if (!checkpoint.tensors.contains("trainer.step")) {
     return absl::FailedPreconditionError("it holds only weights, and no state of training");
+  }
   for (const Tensor& tensor : tensors) {
     const auto stored = checkpoint.tensors.find(tensor.name);
     if (stored == checkpoint.tensors.end() || stored->second.shape != tensor.shape ||
@@ -115,8 +116,9 @@ absl::StatusOr<Progress> Restore(const TensorFile& checkpoint,
     }
     std::memcpy(field, stored->second.bytes.data(), sizeof(*field));
   }
-  if (progress.step < 0 || progress.sampler.position < 0)
+  if (progress.step < 0 || progress.sampler.position < 0) {
     return absl::FailedPreconditionError("its step or position is negative");
+  }
   for (const Tensor& tensor : tensors) {
     RW_RETURN_IF_ERROR(
         stream.Copy(tensor.data, checkpoint.tensors.at(tensor.name).bytes.data(), tensor.bytes()));

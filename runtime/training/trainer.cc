@@ -67,8 +67,9 @@ class Trainer {
 
  private:
   void Say(std::string_view line) const {
-    if (job_.rank() == 0 && !line.empty())
+    if (job_.rank() == 0 && !line.empty()) {
       WriteAll(STDOUT_FILENO, absl::StrCat(line, "\n")).IgnoreError();
+    }
   }
 
   // For an error that only this rank has, and that would leave the others waiting.
@@ -123,9 +124,10 @@ class Trainer {
     if (resumed) {
       progress_ = *resumed;
       Say(absl::StrCat("resumed from step ", progress_.step));
-      if (progress_.step > options_.steps)
+      if (progress_.step > options_.steps) {
         Warn(absl::StrCat("that is past the total of ", options_.steps,
                           " steps, so the weights stay as they are"));
+      }
     }
     if (!folder) return absl::OkStatus();
     const auto on_error = [](const absl::Status& error) {
@@ -171,12 +173,14 @@ class Trainer {
     own = {std::accumulate(losses_.data<float>(), losses_.data<float>() + loss_count_, 0.0),
            static_cast<double>(job_.stop_requested()), static_cast<double>(job_.TakeSaveRequest())};
     RW_RETURN_IF_ERROR(job_.world().AllGather(&own, all.data(), kNewsNumbers, DataType::kF64));
-    if (!std::isfinite(own.loss))
+    if (!std::isfinite(own.loss)) {
       return job_.Abort("its loss is not finite; check its data, or lower the learning rate");
+    }
     StepNews sums = {};
-    for (const StepNews& news : all)
+    for (const StepNews& news : all) {
       sums = {sums.loss + news.loss, sums.wants_stop + news.wants_stop,
               sums.wants_save + news.wants_save};
+    }
     // Another rank is aborting the job, and its gradients have spoilt our weights. This waits for
     // it.
     if (!std::isfinite(sums.loss)) RW_RETURN_IF_ERROR(job_.world().Barrier());
@@ -199,8 +203,9 @@ class Trainer {
     Snapshot weights(model_.weights());
     RW_RETURN_IF_ERROR(weights.Take(job_.stream(), progress_));
     // The loss need not show it: oneDNN's pooling drops NaN.
-    if (!weights.IsFinite())
+    if (!weights.IsFinite()) {
       return absl::OutOfRangeError("the final weights are not finite; lower the learning rate");
+    }
     if (options_.output.empty()) return absl::OkStatus();
     return WriteTensorFile(options_.output, weights.AsWeights(model_.metadata()));
   }

@@ -128,8 +128,9 @@ TEST(CollectivesTest, EveryTypeAndReduction) {
 TEST(CollectivesTest, SizesFromNothingToManyChunks) {
   for (const Operation operation : kOperations) {
     for (const size_t count : {0, 1, 8, 9, 4099, 300007}) {
-      for (const bool in_place : {false, true})
+      for (const bool in_place : {false, true}) {
         ExpectRight(job->world(), {{.operation = operation, .count = count}, in_place});
+      }
     }
   }
 }
@@ -197,16 +198,18 @@ TEST(GroupsTest, HalvesAndAReversedWorld) {
   std::vector<int> same_half;
   for (const int rank : job->world().members()) {
     if (rank % 2 == job->rank() % 2) same_parity.push_back(rank);
-    if (rank * 2 / job->world_size() == job->rank() * 2 / job->world_size())
+    if (rank * 2 / job->world_size() == job->rank() * 2 / job->world_size()) {
       same_half.push_back(rank);
+    }
   }
   const std::vector<int> reversed(job->world().members().rbegin(), job->world().members().rend());
   for (const std::vector<int>& members : {same_parity, same_half, reversed}) {
     const absl::StatusOr<Communicator*> group = job->CreateGroup("part", members);
     ASSERT_OK(group.status());
     EXPECT_EQ(members[(*group)->rank()], job->rank());
-    for (const Operation operation : kOperations)
+    for (const Operation operation : kOperations) {
       ExpectRight(**group, {{.operation = operation, .count = 1000}});
+    }
     std::printf("a group of %zu uses %s\n", members.size(),
                 std::string((*group)->backend()).c_str());
   }

@@ -40,8 +40,9 @@ absl::Status Wait(const Scene& scene) {
   scene.Say("ready");
 
   if (place == "blocking") return scene.AllReduce();
-  if (place == "receive")
+  if (place == "receive") {
     return job.world().Receive(scene.data, 1, DataType::kF32, job.world_size() - 1);
+  }
   if (place == "group") return job.CreateGroup("late", job.world().members()).status();
   if (place == "leave") return job.Leave();
   while (place == "check" || place == "queue") {
@@ -112,8 +113,9 @@ absl::Status Mismatch(const Scene& scene) {
   }
   if (scene.argument == "transfer") {
     if (scene.is_odd_one()) RW_RETURN_IF_ERROR(world.Receive(data, 16, DataType::kI32, 0));
-    if (world.rank() == 0)
+    if (world.rank() == 0) {
       RW_RETURN_IF_ERROR(world.Send(data, 16, DataType::kF32, world.size() - 1));
+    }
     RW_RETURN_IF_ERROR(world.Barrier());
   } else if (differs("operation")) {
     RW_RETURN_IF_ERROR(world.Broadcast(data, data, Scene::kCount, DataType::kF32, 0));

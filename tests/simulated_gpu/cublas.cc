@@ -38,8 +38,10 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t op_a, cublas
                            const float* b, int ldb, const float* beta, float* c, int ldc) {
   const bool plain_a = op_a == CUBLAS_OP_N;
   const bool plain_b = op_b == CUBLAS_OP_N;
-  if (!CheckHandle(handle, kKind) || lda < (plain_a ? m : k) || ldb < (plain_b ? k : n) || ldc < m)
+  if (!CheckHandle(handle, kKind) || lda < (plain_a ? m : k) || ldb < (plain_b ? k : n) ||
+      ldc < m) {
     return StatusOf(false);
+  }
   const auto multiply = [=, alpha = *alpha, beta = *beta](const std::vector<float*>& matrices) {
     for (int column = 0; column < n; ++column) {
       for (int row = 0; row < m; ++row) {

@@ -57,8 +57,9 @@ cudaError_t Queue(Stream& stream, std::function<void()> work) {
 }
 
 cudaError_t Ready(bool is_ready) {
-  if (captures > 0 && capture_mode != cudaStreamCaptureModeRelaxed)
+  if (captures > 0 && capture_mode != cudaStreamCaptureModeRelaxed) {
     Misuse("a query ruined a graph capture");
+  }
   if (!is_ready) return cudaErrorNotReady;
   return IsBroken() ? Enter("") : cudaSuccess;
 }
@@ -189,8 +190,9 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void*
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return Call(__func__, [&] {
     AddHandle(*event = new CUevent_st, "event");
-    if ((flags & cudaEventDisableTiming) == 0)
+    if ((flags & cudaEventDisableTiming) == 0) {
       (*event)->time = std::make_shared<std::chrono::steady_clock::time_point>();
+    }
     return cudaSuccess;
   });
 }
@@ -218,8 +220,9 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return Call(__func__, [&] {
-    if (!CheckHandle(start, "event") || !CheckHandle(end, "event") || !start->time || !end->time)
+    if (!CheckHandle(start, "event") || !CheckHandle(end, "event") || !start->time || !end->time) {
       return cudaErrorInvalidResourceHandle;
+    }
     if (!*start->reached || !*end->reached) return cudaErrorNotReady;
     *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
     return cudaSuccess;
@@ -307,8 +310,9 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t,
                              cudaStream_t handle) {
   return OnStream(__func__, handle, [&](Stream& stream) {
-    if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > 1024)
+    if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > 1024) {
       return cudaErrorInvalidConfiguration;
+    }
     const auto* kernel = static_cast<const Kernel*>(function);
     std::vector<void*> functor((kernel->functor_bytes + sizeof(void*) - 1) / sizeof(void*));
     std::memcpy(static_cast<void*>(functor.data()), arguments[0], kernel->functor_bytes);

@@ -80,13 +80,15 @@ cudnnStatus_t Convolution(cudnnHandle_t handle, const Pass& pass,
   const Shape expected = {x_shape->n, filter->n, x_shape->h + growth - filter->h,
                           x_shape->w + growth - filter->w};
   if (expected != *y_shape || filter->c != x_shape->c ||
-      pass.workspace_bytes < WorkspaceBytes(pass.unknown, *filter))
+      pass.workspace_bytes < WorkspaceBytes(pass.unknown, *filter)) {
     return StatusOf(false);
+  }
   if (pass.algorithm != kDeterministic) Misuse("a convolution's algorithm is not deterministic");
   if (convolution->math != CUDNN_FMA_MATH) Misuse("a convolution may round to TF32");
   static auto& users = *new std::map<void*, cudaStream_t>;
-  if (users.try_emplace(pass.workspace, handle->stream).first->second != handle->stream)
+  if (users.try_emplace(pass.workspace, handle->stream).first->second != handle->stream) {
     Misuse("two streams share a workspace");
+  }
 
   const auto run = [unknown = pass.unknown, alpha = Scalar(pass.alpha), beta = Scalar(pass.beta),
                     in = Shape(*x_shape), taps = Shape(*filter), expected,
@@ -97,8 +99,9 @@ cudnnStatus_t Convolution(cudnnHandle_t handle, const Pass& pass,
       BlockUntil([] { return AbortHasBegun().load(); });
     }
     const std::vector<float> result = Convolve(unknown, in, taps, expected, padding, arrays);
-    for (size_t i = 0; i < result.size(); ++i)
+    for (size_t i = 0; i < result.size(); ++i) {
       Blend(alpha, result[i], beta, arrays[static_cast<int>(unknown)][i]);
+    }
   };
   return StatusOf(QueueOn(*handle,
                           {{x, x_shape->size()},
@@ -250,12 +253,14 @@ cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* a
 cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void* alpha,
                              cudnnTensorDescriptor_t bias_shape, const void* bias, const void* beta,
                              cudnnTensorDescriptor_t y_shape, void* y) {
-  if (!Exist({handle, bias_shape, y_shape}) || Shape{1, y_shape->c, 1, 1} != *bias_shape)
+  if (!Exist({handle, bias_shape, y_shape}) || Shape{1, y_shape->c, 1, 1} != *bias_shape) {
     return StatusOf(false);
+  }
   const auto run = [a = Scalar(alpha), b = Scalar(beta),
                     shape = Shape(*y_shape)](const auto& arrays) {
-    for (size_t i = 0; i < shape.size(); ++i)
+    for (size_t i = 0; i < shape.size(); ++i) {
       Blend(a, arrays[0][i / shape.w / shape.h % shape.c], b, arrays[1][i]);
+    }
   };
   return StatusOf(QueueOn(*handle, {{bias, bias_shape->size()}, {y, y_shape->size()}}, run));
 }
@@ -264,8 +269,9 @@ cudnnStatus_t cudnnConvolutionBackwardBias(cudnnHandle_t handle, const void* alp
                                            cudnnTensorDescriptor_t y_shape, const void* dy,
                                            const void* beta, cudnnTensorDescriptor_t bias_shape,
                                            void* dbias) {
-  if (!Exist({handle, bias_shape, y_shape}) || Shape{1, y_shape->c, 1, 1} != *bias_shape)
+  if (!Exist({handle, bias_shape, y_shape}) || Shape{1, y_shape->c, 1, 1} != *bias_shape) {
     return StatusOf(false);
+  }
   const auto run = [a = Scalar(alpha), b = Scalar(beta),
                     shape = Shape(*y_shape)](const auto& arrays) {
     std::vector<float> sums(shape.c);
@@ -278,8 +284,9 @@ cudnnStatus_t cudnnConvolutionBackwardBias(cudnnHandle_t handle, const void* alp
 cudnnStatus_t cudnnPoolingForward(cudnnHandle_t handle, cudnnPoolingDescriptor_t pooling,
                                   const void* alpha, cudnnTensorDescriptor_t x_shape, const void* x,
                                   const void* beta, cudnnTensorDescriptor_t y_shape, void* y) {
-  if (!Exist({handle, pooling, x_shape, y_shape}) || !IsPooled(pooling, *x_shape, *y_shape))
+  if (!Exist({handle, pooling, x_shape, y_shape}) || !IsPooled(pooling, *x_shape, *y_shape)) {
     return StatusOf(false);
+  }
   const auto run = [a = Scalar(alpha), b = Scalar(beta), in = Shape(*x_shape),
                     out = Shape(*y_shape), window = pooling->window](const auto& arrays) {
     const std::vector<size_t> maxima = FindMaxima(in, out, window, arrays[0]);
@@ -294,15 +301,17 @@ cudnnStatus_t cudnnPoolingBackward(cudnnHandle_t handle, cudnnPoolingDescriptor_
                                    cudnnTensorDescriptor_t x_shape, const void* x, const void* beta,
                                    cudnnTensorDescriptor_t dx_shape, void* dx) {
   if (!Exist({handle, pooling, x_shape, y_shape, dx_shape, dy_shape}) ||
-      !IsPooled(pooling, *x_shape, *y_shape) || !IsPooled(pooling, *dx_shape, *dy_shape))
+      !IsPooled(pooling, *x_shape, *y_shape) || !IsPooled(pooling, *dx_shape, *dy_shape)) {
     return StatusOf(false);
+  }
   const auto run = [a = Scalar(alpha), b = Scalar(beta), in = Shape(*x_shape),
                     out = Shape(*y_shape), window = pooling->window](const auto& arrays) {
     const std::vector<size_t> maxima = FindMaxima(in, out, window, arrays[0]);
     std::vector<float> gradient(in.size());
     // The real one finds each maximum by its value in y.
-    for (size_t i = 0; i < maxima.size(); ++i)
+    for (size_t i = 0; i < maxima.size(); ++i) {
       gradient[maxima[i]] = arrays[0][maxima[i]] == arrays[1][i] ? arrays[2][i] : 0;
+    }
     for (size_t i = 0; i < gradient.size(); ++i) Blend(a, gradient[i], b, arrays[3][i]);
   };
   return StatusOf(QueueOn(

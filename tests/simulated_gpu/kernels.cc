@@ -19,8 +19,9 @@ template <typename Functor>
 constexpr Kernel OnHost(std::string_view name) {
   return {name, sizeof(Functor), ClearPadding<Functor>, [](const void* functor, size_t count) {
             // Backwards, since a GPU promises no order.
-            for (size_t index = count; index-- > 0;)
+            for (size_t index = count; index-- > 0;) {
               rankwatch::RunThread(*static_cast<const Functor*>(functor), index);
+            }
           }};
 }
 

@@ -38,8 +38,9 @@ inline bool QueueOn(const LibraryHandle& handle, std::vector<std::pair<const voi
   stream->Push([arrays = std::move(arrays), work = std::move(work)] {
     std::vector<float*> contents;
     contents.reserve(arrays.size());
-    for (const auto& [address, count] : arrays)
+    for (const auto& [address, count] : arrays) {
       contents.push_back(reinterpret_cast<float*>(Access(address, count * sizeof(float))));
+    }
     if (!IsBroken()) work(contents);
   });
   return true;

@@ -112,8 +112,9 @@ ncclResult_t Add(const NcclOperation& operation, ncclComm_t communicator, cudaSt
       Misuse("a collective while the communicator is in progress");
       return ncclInvalidArgument;
     }
-    if (stream == nullptr || operation.root < 0 || operation.root >= communicator->size)
+    if (stream == nullptr || operation.root < 0 || operation.root >= communicator->size) {
       return ncclInvalidArgument;
+    }
     communicator->delayed.push_back(operation);
     communicator->delayed_stream = stream;
     Group().launch = communicator;
@@ -186,8 +187,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   return Call(__func__, communicator, [&] {
-    if (communicator != nullptr && RemoveHandle(communicator, kKind))
+    if (communicator != nullptr && RemoveHandle(communicator, kKind)) {
       Group().aborts.push_back(communicator);
+    }
     return FlushGroup();
   });
 }

@@ -57,8 +57,9 @@ void RunCollective(const NcclOperation& operation, int rank, int size, Network& 
     if (operation.kind == kReduceScatter) result.erase(0, rank * bytes);
   }
   // For the test that a wrong result is noticed.
-  if (std::getenv("SIMULATED_NCCL_FLIPS_A_BIT") != nullptr && operation.kind == kAllReduce)
+  if (std::getenv("SIMULATED_NCCL_FLIPS_A_BIT") != nullptr && operation.kind == kAllReduce) {
     result.back() ^= 0x40;
+  }
   result.copy(output, output_bytes);
 }
 

@@ -34,8 +34,9 @@ UniqueFd Listen(sockaddr_in& address) {
   address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof(address);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), SOMAXCONN) != 0)
+  if (bind(listener.get(), generic, size) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
     std::abort();
+  }
   getsockname(listener.get(), generic, &size);
   return listener;
 }
@@ -44,8 +45,9 @@ UniqueFd Listen(sockaddr_in& address) {
 template <typename Greeting>
 UniqueFd Dial(const sockaddr_in& address, const Greeting& greeting) {
   UniqueFd fd(socket(AF_INET, SOCK_STREAM, 0));
-  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
+  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
     return {};
+  }
   send(fd.get(), &greeting, sizeof(greeting), MSG_NOSIGNAL);
   return fd;
 }
@@ -137,10 +139,12 @@ bool Network::Exchange(const std::vector<Transfer>& transfers) {
   for (const Transfer& transfer : transfers) {
     transfer.peer == rank_ ? void(own[transfer.is_send] = &transfer) : remote.push_back(transfer);
   }
-  if ((own[0] == nullptr) != (own[1] == nullptr))
+  if ((own[0] == nullptr) != (own[1] == nullptr)) {
     Misuse("a rank sends to itself and does not receive");
-  if (own[0] != nullptr && own[1] != nullptr)
+  }
+  if (own[0] != nullptr && own[1] != nullptr) {
     std::memcpy(own[0]->bytes, own[1]->bytes, own[0]->size);
+  }
   return Pump(remote, &Peer::direct);
 }
 
@@ -171,8 +175,9 @@ bool Network::Pump(std::vector<Transfer> transfers, UniqueFd Peer::* socket) {
       if (is_closed && !peers_[transfer.peer].same_host) error = ncclRemoteError;
       transfer.bytes += std::max<ssize_t>(moved, 0);
       transfer.size -= std::max<ssize_t>(moved, 0);
-      if (transfer.size > 0)
+      if (transfer.size > 0) {
         waits.push_back({is_closed ? -1 : fd, transfer.is_send ? short{POLLOUT} : short{POLLIN}});
+      }
     }
     if (!waits.empty()) poll(waits.data(), waits.size(), kPollMs);
   }

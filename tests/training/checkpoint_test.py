@@ -93,7 +93,7 @@ def test_a_restart_takes_the_newest_only_once_the_choice_has_been_acted_on(space
     fill(space, 2, 4)
     launcher = [RANKWATCH, "run", "--max-restarts", 1]
     assert "resumed" not in train(space, 9, "--resume-from", 3, under=launcher).finish(1).stdout
-    launcher += ["--inject", "segv:rank=0,step=300"]
+    launcher += ["-n", 2, "--inject", "segv:rank=1,step=300"]
     job = train(space, 301, "--resume-from", 2, under=launcher).finish(0)
     first, second = map(int, job.expect(r"resumed from step (\d+)", 2))
     assert first == 2
