@@ -1,4 +1,4 @@
-// Ranks are threads here, which lets ThreadSanitizer see the protocol. tests/runtime has the rest.
+// What only this back end promises, with threads for ranks. tests/runtime has the rest.
 
 #include "collectives/shm/shm_backend.h"
 

@@ -35,7 +35,10 @@ def test_survivors_return_aborted_wherever_they_were_waiting(backend, place):
 
 @on_all
 def test_a_segfault_is_reported_with_what_was_pending_and_the_job_restarts(backend):
-    job = backend.run(4, "--inject", "segv:rank=1,step=10", "--max-restarts", 1, SCENARIOS, "train")
+    flags = ["--inject", "segv:rank=1,step=10", "--max-restarts", 1]
+    # AddressSanitizer would turn the fault into an exit.
+    settings = {"ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:handle_segv=0"}
+    job = backend.run(4, *flags, SCENARIOS, "train", env=settings)
     job.finish(0)
     assert job.verdict() == ("CRASH", [1])
     assert "rank 1 crashed at step 10: SIGSEGV, read of null pointer" in job.stderr
