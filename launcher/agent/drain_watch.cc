@@ -26,12 +26,7 @@ DrainWatch::DrainWatch(EventLoop& loop, Ledger& ledger, Options options)
     options_.refresh(rank);
     const proto::Rank& record = ledger_.rank(rank);
     if (!record.has_runtime() || record.process().has_fault()) continue;
-    const bool joined = record.runtime().state() == proto::Runtime::JOINED;
-    if (joined && ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T') {
-      // NCCL's abort waits for each peer on the host to answer or die.
-      kill(record.pid(), SIGKILL);
-      ledger_.KilledFrozen(rank, now);
-    } else if (options_.is_stop && record.runtime().handles_stop()) {
+    if (options_.is_stop && record.runtime().handles_stop()) {
       saving_.push_back(rank);
       abort_at_ = now + options_.grace - std::min(kAbortReserve, options_.grace / 2);
     } else {
@@ -45,6 +40,16 @@ DrainWatch::DrainWatch(EventLoop& loop, Ledger& ledger, Options options)
 void DrainWatch::Poll() {
   const TimePoint now = Clock::now();
   for (const int rank : saving_) options_.refresh(rank);
+  // NCCL's abort waits for each peer on the host to answer or die. This looks on every turn, since
+  // a stopped process shows as running for a moment after it has been captured.
+  for (const auto& [rank, when] : signal_at_) {
+    const proto::Rank& record = ledger_.rank(rank);
+    if (ledger_.IsAlive(rank) && record.runtime().state() == proto::Runtime::JOINED &&
+        ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T') {
+      kill(record.pid(), SIGKILL);
+      ledger_.KilledFrozen(rank, now);
+    }
+  }
   if (options_.abort && (now >= abort_at_ || IsSaveCutOff())) {
     std::exchange(options_.abort, nullptr)();
     saving_.clear();
