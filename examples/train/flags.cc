@@ -23,6 +23,16 @@ CLI::Validator Between(int64_t least, int64_t most) {
           ""};
 }
 
+// An unset shell variable must not turn into generated data, or into no checkpoints.
+absl::Status RefuseEmptyPaths(const CLI::App& app) {
+  for (const char* name : {"--data", "--checkpoint-dir", "--resume-from", "--output"}) {
+    if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
+      return absl::InvalidArgumentError(std::string(name) + " cannot be empty");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
@@ -80,12 +90,7 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   if (!is_cnn && !optimizer.empty()) {
     return absl::InvalidArgumentError("--optimizer is for cnn alone");
   }
-  // An unset shell variable must not turn into generated data, or into no checkpoints.
-  for (const char* name : {"--data", "--checkpoint-dir", "--resume-from", "--output"}) {
-    if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
-      return absl::InvalidArgumentError(std::string(name) + " cannot be empty");
-    }
-  }
+  RW_RETURN_IF_ERROR(RefuseEmptyPaths(app));
   flags.uses_sgd = optimizer == "sgd";
   flags.rate = rate.value_or(!is_cnn ? 0.1F : (flags.uses_sgd ? 0.05F : 0.004F));
   if (!std::isfinite(flags.rate) || flags.rate <= 0) {
