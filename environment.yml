@@ -14,10 +14,12 @@ dependencies:
   - cli11=2
   - elfutils=0.194
   - libabseil=20260107.1
+  - libarchive=3.8=lgpl_*
   - libgrpc=1.78.1
   - libprotobuf=6.33.5
   - libunwind=1.8.3
   - onednn=3.13=omp_*
+  - openssl=3
   - re2=2025.11.05
   - ucc=1.8
   - ucx=1.22

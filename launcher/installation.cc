@@ -27,6 +27,7 @@ std::string InPrefix(const char* relative_path) {
 std::string AgentPath() { return InPrefix("/libexec/rw-agent"); }
 std::string HelperPath() { return InPrefix("/libexec/rw-helper"); }
 
+std::string CommandPath() { return InPrefix("/libexec/rw-command"); }
 std::string LibraryFolder() { return InPrefix("/lib/rankwatch"); }
 std::string ShimPath() { return LibraryFolder() + "/librankwatch_shim.so"; }
 

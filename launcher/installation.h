@@ -11,6 +11,7 @@ inline constexpr char kVersion[] = "0.1.0";
 
 // All are found relative to the running program, so the installation can be moved.
 std::string AgentPath();
+std::string CommandPath();
 std::string HelperPath();
 std::string LibraryFolder();
 std::string ShimPath();

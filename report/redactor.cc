@@ -56,8 +56,8 @@ Redactor::Redactor(const std::map<std::string, std::string>& environment,
 }
 
 std::string Redactor::Redact(std::string_view text) const {
-  static const LazyRE2 kAssignment = {"(" RW_SECRET_NAME
-                                      R"((?:=['"]?|['"]: *['"])|(?i:bearer) +)[^\s'",\[]{6,})"};
+  static const LazyRE2 kAssignment = {
+      "(" RW_SECRET_NAME R"((?:=['"]?| += +['"]|['"]: *['"])|(?i:bearer) +)[^\s'",\[]{6,})"};
   static const LazyRE2 kUrlPassword = {R"((://[^/\s:@]*:)[^/\s@]+@)"};
   static const LazyRE2 kKnownToken = {
       R"(\b(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abpr]-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b))"};
@@ -80,8 +80,22 @@ void Redactor::RedactEvidence(proto::Node& node) const {
     if (rank.has_runtime()) {
       rank.mutable_runtime()->set_failure_message(Redact(rank.runtime().failure_message()));
     }
+    if (rank.has_exception()) {
+      proto::Exception& exception = *rank.mutable_exception();
+      exception.set_message(Redact(exception.message()));
+      for (std::string& cause : *exception.mutable_causes()) cause = Redact(cause);
+      RedactSources(*exception.mutable_stack()->mutable_frames());
+    }
     if (rank.process().has_fault()) redact_message(*rank.mutable_process());
     for (proto::Process& child : *rank.mutable_crashed_children()) redact_message(child);
+  }
+}
+
+void Redactor::RedactSources(google::protobuf::RepeatedPtrField<proto::Frame>& frames) const {
+  for (proto::Frame& frame : frames) {
+    for (proto::Symbol& symbol : *frame.mutable_symbols()) {
+      if (!symbol.source().empty()) symbol.set_source(Redact(symbol.source()));
+    }
   }
 }
 

@@ -20,8 +20,9 @@ class Redactor {
 
   std::string Redact(std::string_view text) const;
 
-  // Covers all that the job's processes wrote: their output and their abort messages.
+  // Covers all that the job's processes wrote: their output, exceptions and abort messages.
   void RedactEvidence(proto::Node& node) const;
+  void RedactSources(google::protobuf::RepeatedPtrField<proto::Frame>& frames) const;
 
   // The command that was given, without its secrets.
   std::vector<std::string> RedactedCommand() const;

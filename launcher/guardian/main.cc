@@ -45,11 +45,11 @@ void Say(const std::string& message) {
   _exit(1);
 }
 
-[[noreturn]] void BecomeAgent(char** argv) {
-  static char name[] = "rw-agent";
-  argv[0] = name;
-  execv(AgentPath().c_str(), argv);
-  Fail("the installation is incomplete: cannot run " + AgentPath());
+[[noreturn]] void Become(const std::string& program, char** argv) {
+  std::string name = program.substr(program.rfind('/') + 1);
+  argv[0] = name.data();
+  execv(program.c_str(), argv);
+  Fail("the installation is incomplete: cannot run " + program);
 }
 
 // Otherwise a pipe or a log could get one of their numbers.
@@ -66,7 +66,7 @@ pid_t StartAgent(char** argv, UniqueFd link) {
   if (pid < 0) Fail("cannot start the agent");
   if (pid > 0) return pid;
   setsid();  // Out of reach of the terminal, and of a SIGKILL to our process group.
-  BecomeAgent(argv);
+  Become(AgentPath(), argv);
 }
 
 class Guardian {
@@ -175,5 +175,5 @@ int Guard(char** argv) {
 
 int main(int argc, char** argv) {
   if (argc > 1 && std::strcmp(argv[1], "run") == 0) return rankwatch::Guard(argv);
-  rankwatch::BecomeAgent(argv);
+  rankwatch::Become(rankwatch::CommandPath(), argv);
 }

@@ -1,9 +1,11 @@
-#include "launcher/cli/report_command.h"
+#include "launcher/commands/report_command.h"
 
-#include "CLI/CLI.hpp"
+#include <unistd.h>
+
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/status_macros.h"
+#include "launcher/output/console.h"
 #include "launcher/output/run_folder.h"
 #include "report/full_report.h"
 #include "report/json_report.h"
@@ -33,23 +35,20 @@ absl::StatusOr<proto::Report> LoadNewestReport(const std::string& folder) {
       absl::StrCat("cannot read ", path.string(), ": ", report.status().message()));
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> RunReportCommand(const std::vector<std::string>& words, bool colour) {
+absl::Status Run(const Words& words) {
   std::string folder = kDefaultLogDir;
   std::string format = "text";
-  CLI::App parser;
-  parser.add_option("DIR", folder);
-  parser.add_option("--format", format)->check(CLI::IsMember({"text", "json"}));
-  try {
-    parser.parse(std::vector<std::string>(words.rbegin(), words.rend()));
-  } catch (const CLI::CallForHelp&) {
-    return kHelp;
-  } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(error.what());
-  }
+  RW_RETURN_IF_ERROR(ParseWords(
+      words,
+      {{"DIR", &folder}, {.name = "--format", .text = &format, .choices = {"text", "json"}}}));
   RW_ASSIGN_OR_RETURN(const proto::Report report, LoadNewestReport(folder));
-  return format == "json" ? RenderJsonReport(report) : RenderFullReport(report, colour);
+  if (format == "text") return Print(RenderFullReport(report, WantsColour(STDOUT_FILENO)));
+  RW_ASSIGN_OR_RETURN(const std::string json, RenderJsonReport(report));
+  return Print(json);
 }
+
+}  // namespace
+
+const Command kReportCommand = {"report", "Print the newest failure report", kHelp, Run};
 
 }  // namespace rankwatch

@@ -1,0 +1,68 @@
+// `rw-command`: every command of rankwatch but `run`, whose start their libraries would slow down.
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/files.h"
+#include "launcher/cli/failure.h"
+#include "launcher/commands/report_command.h"
+#include "launcher/installation.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr const Command* kCommands[] = {
+    &kReportCommand,
+};
+
+std::string Help() {
+  std::string text = R"(Usage: rankwatch COMMAND [ARGS...]
+
+Launches the ranks of a training job, says why the job died, and leaves nothing behind.
+
+Commands:
+  run      Run a job; takes torchrun's flags
+)";
+  for (const Command* command : kCommands) {
+    absl::StrAppendFormat(&text, "  %-8s %s\n", command->name, command->summary);
+  }
+  return text + R"(
+Examples:
+  rankwatch run -n 4 train.py --epochs 3
+  rankwatch report --format json
+
+`rankwatch COMMAND --help` says more, and `rankwatch --version` gives the version.
+)";
+}
+
+bool AsksForHelp(const std::string& word) { return word == "--help" || word == "-h"; }
+
+absl::Status AnswerGeneralQuestion(const std::string& word) {
+  if (AsksForHelp(word) || word == "help") return Print(Help());
+  if (word == "--version") return Print(absl::StrCat("rankwatch ", kVersion, "\n"));
+  return absl::InvalidArgumentError(absl::StrCat("unknown command \"", word, "\""));
+}
+
+int Main(const Words& words) {
+  if (words.empty()) {
+    WriteAll(STDERR_FILENO, Help()).IgnoreError();
+    return 2;
+  }
+  for (const Command* command : kCommands) {
+    if (command->name != words.front()) continue;
+    const absl::Status status = std::ranges::any_of(words, AsksForHelp)
+                                    ? Print(command->help)
+                                    : command->run({words.begin() + 1, words.end()});
+    return status.ok() ? 0 : ReportFailure(command->name, status);
+  }
+  const absl::Status status = AnswerGeneralQuestion(words.front());
+  return status.ok() ? 0 : ReportFailure("", status);
+}
+
+}  // namespace
+}  // namespace rankwatch
+
+int main(int argc, char** argv) { return rankwatch::Main({argv + 1, argv + argc}); }
