@@ -6,6 +6,7 @@ channels:
 dependencies:
   # Toolchain. The 2.28 sysroot lets the binaries run on the glibc that clusters have.
   - bazel=7.7.1
+  - clang-22
   - gxx_linux-64=14
   - sysroot_linux-64=2.28
   - pkg-config=0.29

@@ -24,9 +24,9 @@ def bazel(*words: str) -> str:
 
 def for_clang(arguments: list[str], output_base: Path) -> list[str]:
     """Points clang at the headers that the environment's GCC uses."""
-    prefix = Path(arguments[0]).parent.parent
-    triple = Path(arguments[0]).name.removesuffix("-gcc")
-    (gcc,) = (prefix / "lib/gcc" / triple).iterdir()
+    prefix = Path(arguments[arguments.index("-isystem") + 1]).parent
+    (gcc,) = prefix.glob("lib/gcc/*/*")
+    triple = gcc.parent.name
     result = [
         "clang++" if "-std=c++20" in arguments else "clang",
         f"--sysroot={prefix / triple / 'sysroot'}",
@@ -36,7 +36,7 @@ def for_clang(arguments: list[str], output_base: Path) -> list[str]:
     ]
     words = iter(arguments[1:])
     for word in words:
-        if word in ("-MF", "-o"):
+        if word in ("-MF", "-o", "-include"):
             next(words)
         elif word.startswith("bazel-out/"):
             result.append(str(output_base / "execroot/rankwatch" / word))

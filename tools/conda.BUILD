@@ -30,6 +30,7 @@ cc_toolchain_config(
     # Not all of PREFIX: Bazel builds below it, and would stop tracking our own headers.
     cxx_builtin_include_directories = [
         PREFIX + "/include",
+        PREFIX + "/lib/clang",
         PREFIX + "/lib/gcc",
         PREFIX + "/{triple}",
     ],
@@ -62,7 +63,6 @@ cc_toolchain_config(
             "ar",
             "cpp",
             "dwp",
-            "gcc",
             "gcov",
             "ld",
             "llvm-cov",
@@ -71,19 +71,28 @@ cc_toolchain_config(
             "objdump",
             "strip",
         ]
-    },
+    } | {"gcc": "compiler.sh"},
     toolchain_identifier = "conda",
     unfiltered_compile_flags = ["-fno-canonical-system-headers"],
 )
 
 filegroup(name = "empty")
 
+filegroup(
+    name = "compiler",
+    srcs = [
+        "compiler.sh",
+        "libraries.h",
+        "libraries.h.pch",
+    ],
+)
+
 cc_toolchain(
     name = "cc_toolchain",
-    all_files = ":empty",
-    compiler_files = ":empty",
+    all_files = ":compiler",
+    compiler_files = ":compiler",
     dwp_files = ":empty",
-    linker_files = ":empty",
+    linker_files = "compiler.sh",
     objcopy_files = ":empty",
     strip_files = ":empty",
     toolchain_config = ":config",

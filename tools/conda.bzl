@@ -23,6 +23,29 @@ def _library(ctx, prefix, name, packages):
     ).stdout
     return _LIBRARY.format(name = name, linkopts = [f for f in flags.strip().split(" ") if f])
 
+def _add_compiler(ctx, prefix):
+    clang = prefix + "/bin/clang-22"
+    flags = [
+        "--no-default-config",
+        "--target=" + _TRIPLE,
+        "--gcc-install-dir={}".format(ctx.path("{}/lib/gcc/{}".format(prefix, _TRIPLE)).readdir()[0]),
+        "--sysroot={}/{}/sysroot".format(prefix, _TRIPLE),
+        # Later versions mangle some templates unlike GCC.
+        "-fclang-abi-compat=17",
+    ]
+    ctx.template("compiler.sh", Label("//tools:compiler.sh"), {
+        "{clang_flags}": "' '".join(flags),
+        "{clang}": clang,
+        "{gcc}": "{}/bin/{}-gcc".format(prefix, _TRIPLE),
+    })
+
+    # Through standard input, so that no path of the checkout is in it, and checkouts share a cache.
+    ctx.file("libraries.h", ctx.read(Label("//tools:libraries.h")))
+    script = 'here=$PWD; cd / && exec "$@" - -o "$here/libraries.h.pch" <"$here/libraries.h"'
+    flags += ["-isystem", prefix + "/include", "-std=c++20", "-O2", "-fPIC", "-DNDEBUG"]
+    flags += ["-fstack-protector-strong", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"]
+    _run(ctx, ["sh", "-c", script, "sh", clang, "-xc++-header"] + flags)
+
 def _conda_repository_impl(ctx):
     prefix = ctx.getenv("RANKWATCH_BUILD_PREFIX")
     if not prefix:
@@ -30,6 +53,7 @@ def _conda_repository_impl(ctx):
     prefix = str(ctx.path(prefix).realpath)
     for tool in ["grpc_cpp_plugin", "protoc"]:
         ctx.symlink(prefix + "/bin/" + tool, tool)
+    _add_compiler(ctx, prefix)
     ctx.file("prefix.bzl", "PREFIX = {}\n".format(repr(prefix)))
     ctx.template("BUILD.bazel", Label("//tools:conda.BUILD"), {
         "# {libraries}": "".join([
