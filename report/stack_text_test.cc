@@ -19,6 +19,17 @@ class StackTextTest : public testing::Test {
     return frame;
   }
 
+  void AddPython(const std::string& function, const std::string& file,
+                 const std::string& source = "") {
+    proto::Frame& frame = *thread.add_frames();
+    frame.set_python(true);
+    proto::Symbol& symbol = *frame.add_symbols();
+    symbol.set_function(function);
+    symbol.set_file(file);
+    symbol.set_line(7);
+    symbol.set_source(source);
+  }
+
   proto::Process process;
   proto::Thread thread;
 };
@@ -60,6 +71,49 @@ TEST_F(StackTextTest, StaysWithinItsLines) {
   for (int i = 0; i < 50; ++i) Add("f" + std::to_string(i));
   EXPECT_THAT(BriefStack(process, thread, 3),
               ElementsAre("#0 f0  app", "#1 f1  app", "   … more in the full report"));
+}
+
+TEST_F(StackTextTest, HidesTheInterpreterAndFoldsLibraries) {
+  Add("Wait", "libtorch_python.so");
+  Add("ffi_call", "libffi.so.8");
+  Add("_PyEval_EvalFrameDefault", "python3.12");
+  for (const char* name : {"wait", "reduce", "wrapper"}) {
+    AddPython(name, "/env/lib/python3.12/site-packages/torch/c10d.py");
+    Add("", "libpython3.12.so.1.0");
+  }
+  AddPython("step", "/home/train.py", "sync()");
+  AddPython("_run_code", "<frozen runpy>");
+  Add("__libc_start_main", "libc.so.6");
+  Add("_start", "python3.12");
+  EXPECT_THAT(
+      BriefStack(process, thread, 16),
+      ElementsAre("#0 Wait  libtorch_python.so", "#1 wait  c10d.py:7", "   … 2 frames in torch",
+                  "#4 step  train.py:7  ← your code", "       sync()"));
+  EXPECT_EQ(DescribePosition(process, thread), "step (train.py:7)");
+  EXPECT_THAT(CallPath(process, thread),
+              ElementsAre("step (train.py:7)", "wrapper (c10d.py:7)", "reduce (c10d.py:7)",
+                          "wait (c10d.py:7)", "Wait (libtorch_python.so)"));
+}
+
+TEST_F(StackTextTest, TheUsersFramesSurviveTheLimit) {
+  for (int i = 0; i < 50; ++i) Add("f" + std::to_string(i));
+  AddPython("step", "/train.py", "sync()");
+  AddPython("main", "/train.py", "step()");
+  EXPECT_THAT(BriefStack(process, thread, 6),
+              ElementsAre("#0 f0     app", "#1 f1     app", "   … 48 frames left out",
+                          "#50 step  train.py:7  ← your code", "       sync()",
+                          "#51 main  train.py:7  ← your code"));
+  for (size_t limit = 1; limit < 60; ++limit) {
+    EXPECT_LE(BriefStack(process, thread, limit).size(), limit);
+  }
+}
+
+TEST_F(StackTextTest, ShowsPythonFramesWithoutAProcess) {
+  AddPython("loads", "/usr/lib/python3.9/json/__init__.py");
+  AddPython("run", "/usr/lib/python3/dist-packages/tool.py");
+  EXPECT_THAT(BriefStack({}, thread, 16),
+              ElementsAre("#0 loads  __init__.py:7", "#1 run    tool.py:7"));
+  EXPECT_EQ(DescribePosition({}, thread), "loads (__init__.py:7)");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "report/evidence.h"
+#include "report/stack_text.h"
 
 namespace rankwatch {
 namespace {
@@ -20,8 +21,29 @@ struct KnownModule {
   std::map<uint64_t, const proto::Frame*> frames;
 };
 
+bool LacksSource(const proto::Frame& frame) {
+  if (!frame.python() || frame.symbols().empty()) return false;
+  const proto::Symbol& call = frame.symbols(0);
+  return call.source().empty() && call.line() > 0 && call.file().starts_with('/') &&
+         IsUserCode(call);
+}
+
+void ApplySources(const std::map<ModuleKey, KnownModule>& known, proto::Thread& thread) {
+  for (proto::Frame& frame : *thread.mutable_frames()) {
+    if (!LacksSource(frame)) continue;
+    proto::Symbol& call = *frame.mutable_symbols(0);
+    const auto file = known.find({call.file(), ""});
+    if (file == known.end()) continue;
+    const auto line = file->second.frames.find(call.line());
+    if (line != file->second.frames.end() && !line->second->symbols().empty()) {
+      call.set_source(line->second->symbols(0).source());
+    }
+  }
+}
+
 void ApplyToProcess(const std::map<ModuleKey, KnownModule>& known, proto::Process& process) {
   for (proto::Thread& thread : *process.mutable_threads()) {
+    ApplySources(known, thread);
     for (proto::Frame& frame : *thread.mutable_frames()) {
       const proto::Module* module = ModuleOf(process, frame);
       const auto entry = module == nullptr ? known.end() : known.find(KeyOf(*module));
@@ -46,18 +68,29 @@ proto::SymbolizeRequest UniqueAddresses(const proto::Node& node) {
 
   proto::SymbolizeRequest request;
   std::map<ModuleKey, std::pair<proto::ModuleSymbols*, std::set<uint64_t>>> seen;
+  const auto ask = [&](const ModuleKey& key, std::string_view gap, uint64_t offset, bool python) {
+    auto& [entry, offsets] = seen[key];
+    if (entry == nullptr) {
+      entry = request.add_modules();
+      entry->mutable_module()->set_path(key.first);
+      entry->mutable_module()->set_build_id(key.second);
+      entry->mutable_module()->set_gap(gap);
+    }
+    if (!offsets.insert(offset).second) return;
+    proto::Frame& frame = *entry->add_frames();
+    frame.set_offset(offset);
+    frame.set_python(python);
+  };
   const auto add = [&](const proto::Process& process, const proto::Thread& thread) {
     for (const proto::Frame& frame : thread.frames()) {
-      const proto::Module* module = ModuleOf(process, frame);
-      if (module == nullptr) continue;
-      auto& [entry, offsets] = seen[KeyOf(*module)];
-      if (entry == nullptr) {
-        entry = request.add_modules();
-        *entry->mutable_module() = *module;
+      if (const proto::Module* module = ModuleOf(process, frame)) {
+        ask(KeyOf(*module), module->gap(), frame.offset(), false);
+      } else if (LacksSource(frame)) {
+        ask({frame.symbols(0).file(), ""}, "", frame.symbols(0).line(), true);
       }
-      if (offsets.insert(frame.offset()).second) entry->add_frames()->set_offset(frame.offset());
     }
   };
+  for (const proto::Rank& rank : node.ranks()) add(rank.process(), rank.exception().stack());
   for (const proto::Process* process : processes) {
     if (process->has_fault() && !process->threads().empty()) add(*process, process->threads(0));
   }
@@ -76,6 +109,9 @@ void ApplySymbols(const google::protobuf::RepeatedPtrField<proto::ModuleSymbols>
     for (const proto::Frame& frame : entry.frames()) module.frames[frame.offset()] = &frame;
   }
   for (proto::Rank& rank : *node.mutable_ranks()) {
+    if (rank.exception().has_stack()) {
+      ApplySources(known, *rank.mutable_exception()->mutable_stack());
+    }
     if (rank.has_process()) ApplyToProcess(known, *rank.mutable_process());
     for (proto::Process& child : *rank.mutable_crashed_children()) ApplyToProcess(known, child);
   }

@@ -8,7 +8,8 @@
 
 namespace rankwatch {
 
-// The modules of faulting threads come first.
+// The modules of faulting threads come before other modules. The user's Python frames that lack
+// their source are asked for too: the file as a module, the line as a Python frame's offset.
 proto::SymbolizeRequest UniqueAddresses(const proto::Node& node);
 
 // Of several entries for one module, the last wins.

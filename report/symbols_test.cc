@@ -25,5 +25,25 @@ TEST(SymbolsTest, AsksOncePerAddressAndForTheFaultingThreadFirst) {
   EXPECT_TRUE(node.ranks(0).process().threads(0).frames(0).symbols().empty());
 }
 
+TEST(SymbolsTest, AsksOnlyForTheUsersMissingSourceLines) {
+  auto node = ParseText<proto::Node>(R"(
+      ranks { exception { stack {
+          frames { python: true symbols { file: '/a.py' line: 3 function: 'f' } }
+          frames { python: true symbols { file: '/a.py' line: 4 source: 'known' } } } } }
+      ranks { process { threads {
+          frames { python: true symbols { file: '/x/site-packages/b.py' line: 1 } }
+          frames { python: true symbols { file: '/a.py' line: 3 } } } } })");
+  proto::SymbolizeRequest request = UniqueAddresses(node);
+  ASSERT_EQ(request.modules_size(), 1);
+  ASSERT_EQ(request.modules(0).frames_size(), 1);
+
+  request.mutable_modules(0)->mutable_frames(0)->add_symbols()->set_source("g()");
+  ApplySymbols(request.modules(), node);
+  const proto::Symbol& raised = node.ranks(0).exception().stack().frames(0).symbols(0);
+  EXPECT_EQ(raised.function(), "f");
+  EXPECT_EQ(raised.source(), "g()");
+  EXPECT_EQ(node.ranks(1).process().threads(0).frames(1).symbols(0).source(), "g()");
+}
+
 }  // namespace
 }  // namespace rankwatch
