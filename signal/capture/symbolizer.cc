@@ -4,20 +4,26 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 #include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/escaping.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "signal/capture/debug_info.h"
+#include "signal/capture/module_files.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr size_t kMaxNameCharacters = 4000;
+constexpr size_t kMaxSourceBytes = size_t{4} << 20;
+constexpr size_t kMaxSourceCharacters = 300;
 
 // One module's file, at the addresses that the file itself uses.
 struct ModuleFile {
@@ -25,20 +31,21 @@ struct ModuleFile {
   Dwfl_Module* module;
 };
 
-absl::StatusOr<ModuleFile> Open(const proto::Module& wanted, const Dwfl_Callbacks& callbacks) {
-  if (!wanted.gap().empty()) return absl::FailedPreconditionError(wanted.gap());
-  if (!wanted.path().starts_with('/')) return absl::NotFoundError("it has no file");
-  ModuleFile file = {.session = {dwfl_begin(&callbacks), dwfl_end}};
+absl::StatusOr<ModuleFile> Open(const proto::Module& wanted, const std::string& debug_folders) {
+  // OpenModuleFile has looked for debug files by build id. Without one, libdwfl can still check the
+  // one that a debug link names against the link's checksum.
+  static constexpr Dwfl_Callbacks kFollowLink = {.find_debuginfo = dwfl_standard_find_debuginfo};
+  static constexpr Dwfl_Callbacks kLookNoFurther = {.find_debuginfo = [](auto...) { return -1; }};
+  absl::StatusOr<UniqueFd> fd = OpenModuleFile(wanted, debug_folders);
+  if (!fd.ok()) return fd.status();
+  ModuleFile file = {
+      .session = {dwfl_begin(wanted.build_id().empty() ? &kFollowLink : &kLookNoFurther),
+                  dwfl_end}};
   const char* path = wanted.path().c_str();
-  file.module = dwfl_report_elf(file.session.get(), path, path, -1, 0, true);
+  file.module = dwfl_report_elf(file.session.get(), path, path, fd->get(), 0, true);
+  if (file.module != nullptr) fd->Release();
   if (file.module == nullptr || dwfl_report_end(file.session.get(), nullptr, nullptr) != 0) {
     return absl::NotFoundError(absl::StrCat("its file cannot be read: ", dwfl_errmsg(-1)));
-  }
-  const unsigned char* id = nullptr;
-  GElf_Addr unused = 0;
-  const size_t size = std::max(dwfl_module_build_id(file.module, &id, &unused), 0);
-  if (absl::BytesToHexString({reinterpret_cast<const char*>(id), size}) != wanted.build_id()) {
-    return absl::FailedPreconditionError("its file was replaced after it was loaded");
   }
   return file;
 }
@@ -105,22 +112,29 @@ bool AddSources(Dwfl_Module* module, proto::ModuleSymbols& symbols) {
   return true;
 }
 
+// For a Python file, whose offsets are line numbers.
+void AddSourceLines(proto::ModuleSymbols& symbols) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(symbols.module().path(), ignored)) return;
+  const std::string text = ReadFile(symbols.module().path(), kMaxSourceBytes).value_or("");
+  const std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+  for (proto::Frame& frame : *symbols.mutable_frames()) {
+    if (frame.offset() == 0 || frame.offset() > lines.size()) continue;
+    const std::string_view line = absl::StripAsciiWhitespace(lines[frame.offset() - 1]);
+    frame.add_symbols()->set_source(Ellipsize(ToValidUtf8(line), kMaxSourceCharacters));
+  }
+}
+
 }  // namespace
 
 void Symbolize(const proto::SymbolizeRequest& request, const std::string& debug_folders,
                const std::function<void(const proto::ModuleSymbols&)>& emit) {
-  // "+" has a debug link's checksum verified; the first two entries are relative to the module.
-  std::string search_path = absl::StrCat("+:.debug:", debug_folders);
-  char* search_path_pointer = search_path.data();
-  const Dwfl_Callbacks callbacks = {.find_elf = dwfl_build_id_find_elf,
-                                    .find_debuginfo = dwfl_standard_find_debuginfo,
-                                    .section_address = dwfl_offline_section_address,
-                                    .debuginfo_path = &search_path_pointer};
-
   std::vector<std::pair<ModuleFile, proto::ModuleSymbols>> opened;
   for (proto::ModuleSymbols symbols : request.modules()) {
-    absl::StatusOr<ModuleFile> file = Open(symbols.module(), callbacks);
-    if (file.ok()) {
+    if (!symbols.frames().empty() && symbols.frames(0).python()) {
+      AddSourceLines(symbols);
+    } else if (absl::StatusOr<ModuleFile> file = Open(symbols.module(), debug_folders); file.ok()) {
+      symbols.mutable_module()->clear_gap();
       AddNames(file->module, symbols);
       opened.emplace_back(*std::move(file), symbols);
     } else {
