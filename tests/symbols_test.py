@@ -1,5 +1,6 @@
 """Names come from wherever they are to be had, and are never guessed."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -55,6 +56,20 @@ def test_finds_a_debug_file_by_build_id(space, library):
     (space.folder / "hidden").rename(folder / f"{identifier[2:]}.debug")
     env = {"RANKWATCH_DEBUG_PATH": space.folder / "symbols"}
     job = space.run(FAULT, "InLibrary", 0, library, env=env).finish(139)
+    assert re.search(PRIVATE_FRAME, job.stderr)
+
+
+@pytest.mark.parametrize("name", ["libkernel.so", "libkernel.so.debug", "any name"])
+def test_finds_another_file_with_the_build_id_of_one_that_was_replaced(space, library, name):
+    traps, symbols = space.folder / "traps", space.folder / "symbols"
+    traps.mkdir()
+    symbols.mkdir()
+    os.mkfifo(traps / "libkernel.so.debug")
+    shutil.copyfile(FAULT, traps / "libkernel.so")
+    file = (space.folder / "hidden").rename(symbols / name)
+    shutil.copyfile(FAULT, f"{library}.new")
+    env = {"RANKWATCH_DEBUG_PATH": f"{traps}:{file if name == 'any name' else symbols}"}
+    job = space.run(FAULT, "InReplacedLibrary", 0, library, env=env).finish(139)
     assert re.search(PRIVATE_FRAME, job.stderr)
 
 
@@ -114,6 +129,21 @@ def test_reports_the_gpus_of_a_simulated_driver(space):
     assert "GPU 1: Simulated GPU, 79.0 GiB used of 80.0 GiB (GPU-simulated-1)" in job.full_report()
     assert "NVIDIA driver: 999.1\n" in job.full_report()
     assert "CUDA driver: 13.0\n" in job.full_report()
+
+
+def test_reports_the_health_and_the_users_of_gpus(space):
+    state = space.folder / "nvml"
+    state.write_text("ecc 0 5 2\nremap 0 1 0\nbusy 0 70\nprocess 0 11 4096 60\nprocess 0 12 1 0\n")
+    with state.open("a") as file:
+        file.write("lost 1\n")
+    env = {"LD_LIBRARY_PATH": ROOT / "tests/simulated_gpu", "SIMULATED_NVML_STATE": state}
+    job = space.run(FAULT, "NullRead", 0, env=env).finish(139)
+    sick, lost = job.report()["nodes"][0]["host"]["gpus"]
+    assert (int(sick["corrected_ecc_errors"]), int(sick["uncorrected_ecc_errors"])) == (5, 2)
+    assert (sick["remapping_pending"], sick["remapping_failed"]) == (True, False)
+    assert (sick["busy_percent"], sick["lost"], lost["lost"]) == (70, False, True)
+    users = [(p["pid"], int(p["memory"]), p["busy_percent"]) for p in sick["processes"]]
+    assert users == [(11, 4096, 60), (12, 1, 0)]
 
 
 def test_a_driver_that_hangs_does_not_hold_up_the_report(space):

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "base/files.h"
-#include "launcher/host/host_state.h"
+#include "launcher/host/gpus.h"
 #include "launcher/host/library_versions.h"
 #include "proto/helper.pb.h"
 #include "signal/capture/capture.h"
@@ -55,6 +55,12 @@ void SendHost(proto::Host host) {
   Send(reply);
 }
 
+void SendGpuEvent(const proto::GpuEvent& event) {
+  proto::HelperReply reply;
+  *reply.mutable_gpu_event() = event;
+  Send(reply);
+}
+
 void RunVersions(const proto::VersionsRequest& request) {
   for (const std::string& path : request.libraries()) {
     if (const std::optional<LibraryVersion> library = VersionOfLibrary(path)) {
@@ -73,6 +79,7 @@ int Run() {
   if (request.has_capture()) RunCapture(request.capture());
   if (request.has_symbolize()) RunSymbolizer(request.symbolize());
   if (request.has_gpus()) SendHost(DescribeGpus());
+  if (request.has_gpu_events()) WatchGpuEvents(SendGpuEvent);
   if (request.has_versions()) RunVersions(request.versions());
   proto::HelperReply reply;
   reply.set_done(true);

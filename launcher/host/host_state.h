@@ -10,10 +10,6 @@ namespace rankwatch {
 // Fills in the name, the kernel and the memory. Never blocks.
 proto::Host DescribeHost(const std::string& name);
 
-// Fills in the GPUs and the driver's versions, from NVML; empty on a host without the driver. A
-// sick driver blocks this for good, so run it in a disposable process.
-proto::Host DescribeGpus();
-
 }  // namespace rankwatch
 
 #endif  // RANKWATCH_LAUNCHER_HOST_HOST_STATE_H_
