@@ -33,11 +33,13 @@ std::string ExplainDenial(pid_t pid, int error) {
   return denied + "a sandbox filters ptrace, or the process is not dumpable; CAP_SYS_PTRACE helps";
 }
 
-std::optional<Registers> ReadRegisters(pid_t tid) {
+bool ReadRegisters(pid_t tid, FrozenThread& thread) {
   user_regs_struct r = {};
-  if (ptrace(PTRACE_GETREGS, tid, nullptr, &r) != 0) return std::nullopt;
-  return Registers{r.r8,  r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rdi,
-                   r.rsi, r.rbp, r.rbx, r.rdx, r.rax, r.rcx, r.rsp, r.rip, r.eflags};
+  if (ptrace(PTRACE_GETREGS, tid, nullptr, &r) != 0) return false;
+  thread.registers = Registers{r.r8,  r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15, r.rdi,
+                               r.rsi, r.rbp, r.rbx, r.rdx, r.rax, r.rcx, r.rsp, r.rip, r.eflags};
+  thread.thread_pointer = r.fs_base;
+  return true;
 }
 
 // Without ptrace, the kernel still tells where a blocked thread is: "NUMBER ARGUMENTS... SP PC".
@@ -57,15 +59,17 @@ std::optional<Registers> ReadBlockedPosition(pid_t tid) {
 
 FrozenProcess::FrozenProcess(pid_t pid) : pid_(pid) { SeizeNewThreads(); }
 
-FrozenProcess::~FrozenProcess() {
+void FrozenProcess::Release() {
   CollectStops();
-  for (const auto& [tid, attachment] : attachments_) {
-    ptrace(PTRACE_DETACH, tid, nullptr, intptr_t{attachment.intercepted_signal});
-  }
+  std::erase_if(attachments_, [](const auto& entry) {
+    const auto& [tid, attachment] = entry;
+    return ptrace(PTRACE_DETACH, tid, nullptr, intptr_t{attachment.intercepted_signal}) == 0;
+  });
 }
 
 bool FrozenProcess::SeizeNewThreads() {
-  bool found = false;
+  // All of /proc is read before any thread is stopped, which keeps the pause short.
+  std::vector<pid_t> found;
   for (const pid_t tid : ListNumberedEntries(absl::StrCat("/proc/", pid_, "/task"))) {
     if (threads_.contains(tid) || threads_.size() == kMaxThreads) continue;
     const std::optional<ProcessStat> stat = ReadProcessStat(tid);
@@ -74,7 +78,10 @@ bool FrozenProcess::SeizeNewThreads() {
     threads_[tid] = {.name = stat->name,
                      .state = stat->state,
                      .wait_channel = wait_channel == "0" ? "" : wait_channel};
-    found = true;
+    found.push_back(tid);
+  }
+  if (!held_since_) held_since_ = Clock::now();
+  for (const pid_t tid : found) {
     if (ptrace(PTRACE_SEIZE, tid, nullptr, nullptr) == 0) {
       ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr);
       attachments_[tid] = {};
@@ -84,7 +91,7 @@ bool FrozenProcess::SeizeNewThreads() {
       if (now && now->state != 'Z' && now->state != 'X') denial_ = ExplainDenial(pid_, error);
     }
   }
-  return found;
+  return !found.empty();
 }
 
 bool FrozenProcess::CollectStops() {
@@ -116,8 +123,7 @@ void FrozenProcess::AwaitStop(Duration timeout) {
     std::this_thread::sleep_for(100us);
   }
   for (auto& [tid, thread] : threads_) {
-    thread.registers = ReadRegisters(tid);
-    if (thread.registers) continue;
+    if (ReadRegisters(tid, thread)) continue;
     thread.registers = ReadBlockedPosition(tid);
     if (attachments_.contains(tid)) {
       thread.gap = "it did not stop in time, and may be stuck in the kernel";

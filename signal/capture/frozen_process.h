@@ -20,6 +20,7 @@ struct FrozenThread {
 
   // If it could not be stopped, these may still hold its PC and stack pointer.
   std::optional<Registers> registers;
+  uint64_t thread_pointer = 0;  // fs_base, which is its pthread_t; 0 if unknown.
   std::string gap;
 };
 
@@ -31,10 +32,17 @@ class FrozenProcess {
   explicit FrozenProcess(pid_t pid);
   FrozenProcess(const FrozenProcess&) = delete;
   FrozenProcess& operator=(const FrozenProcess&) = delete;
-  ~FrozenProcess();
+  ~FrozenProcess() { Release(); }
 
   // Waits until they have, and reads their registers.
   void AwaitStop(Duration timeout);
+
+  // Lets go of the threads that have stopped; a later call lets go of those that were late. A
+  // process that was stopped by a signal stays stopped.
+  void Release();
+
+  // Since the first thread was asked to stop.
+  Duration held_for() const { return held_since_ ? Clock::now() - *held_since_ : Duration(); }
 
   // By thread id. Empty if the process is gone.
   const std::map<pid_t, FrozenThread>& threads() const { return threads_; }
@@ -57,6 +65,7 @@ class FrozenProcess {
   std::map<pid_t, FrozenThread> threads_;
   std::map<pid_t, Attachment> attachments_;
   std::string denial_;
+  std::optional<TimePoint> held_since_;
 };
 
 }  // namespace rankwatch

@@ -14,6 +14,8 @@ namespace {
 constexpr int kMaxSegments = 256;
 constexpr uint64_t kMaxNoteBytes = 65536;
 constexpr uint32_t kMaxBuildIdBytes = 64;
+constexpr int kMaxDynamicEntries = 1024;
+constexpr uint64_t kMaxChainLength = 256;
 
 std::vector<Elf64_Phdr> ReadSegments(Memory& memory, uint64_t start) {
   const auto header = memory.Read<Elf64_Ehdr>(start);
@@ -49,7 +51,57 @@ std::string ReadBuildId(Memory& memory, const Elf64_Phdr& notes, uint64_t bias) 
   return "";
 }
 
+// The address of a table that the dynamic section names, or 0.
+uint64_t FindTable(Memory& memory, const LoadedModule& module, int64_t tag) {
+  for (int i = 0; i < kMaxDynamicEntries; ++i) {
+    const auto entry = memory.Read<Elf64_Dyn>(module.dynamic + i * sizeof(Elf64_Dyn));
+    if (!entry || entry->d_tag == DT_NULL) break;
+    // glibc relocates these in place; musl does not.
+    const uint64_t address = entry->d_un.d_ptr;
+    if (entry->d_tag == tag) return address < module.bias ? address + module.bias : address;
+  }
+  return 0;
+}
+
+struct GnuHashHeader {
+  uint32_t bucket_count;
+  uint32_t first_symbol;
+  uint32_t bloom_words;
+  uint32_t bloom_shift;
+};
+
 }  // namespace
+
+std::optional<Export> FindExport(Memory& memory, const LoadedModule& module,
+                                 std::string_view name) {
+  const uint64_t table = FindTable(memory, module, DT_GNU_HASH);
+  const uint64_t symbols = FindTable(memory, module, DT_SYMTAB);
+  const uint64_t strings = FindTable(memory, module, DT_STRTAB);
+  const auto header = memory.Read<GnuHashHeader>(table);
+  if (!header || header->bucket_count == 0) return std::nullopt;
+  uint32_t hash = 5381;
+  for (const char c : name) hash = hash * 33 + static_cast<uint8_t>(c);
+  const uint64_t buckets = table + sizeof(*header) + header->bloom_words * sizeof(uint64_t);
+  const uint64_t chains = buckets + header->bucket_count * sizeof(uint32_t);
+  const uint64_t first =
+      memory.Read<uint32_t>(buckets + hash % header->bucket_count * sizeof(uint32_t)).value_or(0);
+  if (first < header->first_symbol) return std::nullopt;
+
+  const std::string wanted = std::string(name) + '\0';
+  std::string found(wanted.size(), '\0');
+  for (uint64_t index = first; index < first + kMaxChainLength; ++index) {
+    const auto symbol = memory.Read<Elf64_Sym>(symbols + index * sizeof(Elf64_Sym));
+    if (symbol && symbol->st_shndx != SHN_UNDEF &&
+        memory.ReadBytes(strings + symbol->st_name, found.data(), found.size()) &&
+        found == wanted) {
+      return Export{module.bias + symbol->st_value, symbol->st_size};
+    }
+    const uint64_t link = chains + (index - header->first_symbol) * sizeof(uint32_t);
+    const bool is_last = (memory.Read<uint32_t>(link).value_or(1) & 1) != 0;
+    if (is_last) break;
+  }
+  return std::nullopt;
+}
 
 const LoadedModule* LoadedModules::Find(uint64_t address) {
   const Mapping* code = map_.Find(address);
@@ -81,6 +133,7 @@ LoadedModule LoadedModules::Load(const Mapping& first) {
   }
   for (const Elf64_Phdr& segment : segments) {
     if (segment.p_type == PT_GNU_EH_FRAME) module.eh_frame_hdr = module.bias + segment.p_vaddr;
+    if (segment.p_type == PT_DYNAMIC) module.dynamic = module.bias + segment.p_vaddr;
     if (segment.p_type == PT_NOTE && module.build_id.empty()) {
       module.build_id = ReadBuildId(memory_, segment, module.bias);
     }

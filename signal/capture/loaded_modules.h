@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "signal/capture/memory.h"
 #include "signal/capture/memory_map.h"
@@ -17,7 +19,16 @@ struct LoadedModule {
   bool deleted = false;       // `path` is no longer this file.
   uint64_t bias = 0;          // An address in memory, less the same address in the file.
   uint64_t eh_frame_hdr = 0;  // Its address in memory; 0 if there is none.
+  uint64_t dynamic = 0;       // The same, of its dynamic section.
 };
+
+struct Export {
+  uint64_t address = 0;  // In memory.
+  uint64_t size = 0;
+};
+
+// Looks in the module's dynamic symbol table, which stripping leaves alone.
+std::optional<Export> FindExport(Memory& memory, const LoadedModule& module, std::string_view name);
 
 // Finds the module at an address, reading each module's headers on first use.
 class LoadedModules {

@@ -13,6 +13,7 @@ namespace rankwatch {
 namespace {
 
 constexpr size_t kMaxCachedPages = 8192;
+constexpr size_t kMaxKeptPages = 8192;
 
 bool ReadPageOfFile(int fd, uint64_t offset, Memory::Page& page) {
   return pread(fd, page.data(), page.size(), static_cast<off_t>(offset)) > 0;
@@ -57,7 +58,16 @@ Memory Memory::OfSnapshot(uint64_t stack_address, std::string stack, const Memor
   });
 }
 
+bool Memory::Keep(uint64_t start, uint64_t end) {
+  if (end < start || kept_.size() + (end - start) / kPageBytes > kMaxKeptPages) return false;
+  for (uint64_t address = start - start % kPageBytes; address < end; address += kPageBytes) {
+    if (!reader_(address, kept_[address])) kept_.erase(address);
+  }
+  return true;
+}
+
 const Memory::Page* Memory::FetchPage(uint64_t page_address) {
+  if (const auto kept = kept_.find(page_address); kept != kept_.end()) return &kept->second;
   if (const auto cached = pages_.find(page_address); cached != pages_.end()) {
     return cached->second.get();
   }

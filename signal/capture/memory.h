@@ -41,11 +41,19 @@ class Memory {
     return ReadBytes(address, &value, sizeof(value)) ? std::optional(value) : std::nullopt;
   }
 
+  // Copies a range now, for all later reads, whatever the process does meanwhile. Returns false,
+  // and copies nothing, if that would exceed a budget for all such copies.
+  bool Keep(uint64_t start, uint64_t end);
+
+  // Drops what is cached, because the process has run since.
+  void Forget() { pages_.clear(); }
+
  private:
   const Page* FetchPage(uint64_t page_address);
 
   PageReader reader_;
   std::unordered_map<uint64_t, std::unique_ptr<Page>> pages_;  // Null where unreadable.
+  std::unordered_map<uint64_t, Page> kept_;
 };
 
 }  // namespace rankwatch

@@ -28,7 +28,7 @@ RawStack Unwinder::Unwind(const Registers& registers) {
   int guesses = 0;
   Position position = {registers, true, proto::Frame::UNWIND_TABLE};
   for (int depth = 0; depth < kMaxFrames; ++depth) {
-    const RawFrame frame = {position.pc(), position.lookup_pc(), position.source};
+    const RawFrame frame = {position.pc(), position.lookup_pc(), position.sp(), position.source};
     if (stack.frames.size() < kInnermostFramesKept) {
       stack.frames.push_back(frame);
     } else if (outermost.push_back(frame); outermost.size() > kOutermostFramesKept) {

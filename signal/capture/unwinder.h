@@ -19,6 +19,7 @@ struct RawFrame {
   uint64_t pc = 0;
   // Inside the instruction being executed: `pc`, or one less where that is a return address.
   uint64_t lookup_pc = 0;
+  uint64_t sp = 0;  // Its part of the stack lies between this and its caller's.
   proto::Frame::Source source = proto::Frame::UNWIND_TABLE;
   int omitted_before = 0;
 };

@@ -1,0 +1,7 @@
+# An interpreter whose stacks .ci/full reads.
+name: rankwatch-python3.13t
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python-freethreading=3.13
