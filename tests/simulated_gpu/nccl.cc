@@ -10,6 +10,7 @@
 
 #include "tests/simulated_gpu/driver.h"
 #include "tests/simulated_gpu/nccl_kernel.h"
+#include "tests/simulated_gpu/nccl_profiler.h"
 
 using namespace simulated_gpu;  // NOLINT(google-build-using-namespace): all of this is its front.
 using Kind = NcclOperation::Kind;
@@ -19,6 +20,7 @@ struct ncclComm {
   const int rank;
   const int size;
   Network network;
+  Profiler profiler;
   std::thread set_up;
   std::atomic<ncclResult_t> set_up_result = ncclInProgress;
   // A launch reaches its stream only when the communicator has been polled twice.
@@ -65,12 +67,16 @@ void Launch(ncclComm& communicator) {
   Stream& stream = *std::exchange(communicator.delayed_stream, nullptr);
   stream.reserved = false;
   const uint64_t turn = stream.capture != nullptr ? 0 : communicator.launched++;
-  stream.Push([&communicator, turn, held = communicator.kernels,
+  const std::vector<void*> events = communicator.profiler.Launch(communicator.delayed);
+  stream.Push([&communicator, turn, events, held = communicator.kernels,
                operations = std::exchange(communicator.delayed, {})] {
     BlockUntil([&] {
       return communicator.finished >= turn || communicator.network.aborted || IsBroken();
     });
+    const std::vector<void*> channels = communicator.profiler.StartChannels(events);
     RunNcclKernel(operations, communicator.rank, communicator.size, communicator.network);
+    // An abort also stops the thread that would tell the plug-in.
+    if (!communicator.network.aborted) communicator.profiler.Stop(channels);
     ++communicator.finished;
   });
 }
@@ -80,6 +86,7 @@ void TearDown(ncclComm& communicator) {
   if (communicator.delayed_stream != nullptr) communicator.delayed_stream->reserved = false;
   BlockUntil([&] { return communicator.idle() && !IsAnyThreadBlockedInsideCuda(); });
   communicator.network.Disconnect();
+  communicator.profiler.Finalize();
 }
 
 ncclResult_t FlushGroup() {
@@ -149,8 +156,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
     if (config->blocking != 0 || std::getenv("NCCL_COMM_BLOCKING") != nullptr) {
       Misuse("a blocking communicator cannot be aborted");
     }
-    auto* communicator =
-        new ncclComm{rank, size, Network(rank, size, VisibleGpus().at(CurrentGpu()))};
+    auto* communicator = new ncclComm{
+        rank, size, Network(rank, size, VisibleGpus().at(CurrentGpu())), Profiler(id, rank, size)};
     communicator->set_up =
         std::thread([=] { communicator->set_up_result = communicator->network.Connect(id); });
     AddHandle(*handle = communicator, kKind);
