@@ -18,8 +18,6 @@ constexpr size_t kOutermostFramesKept = 50;
 constexpr uint64_t kMaxCharacters = 1024;
 constexpr uint64_t kMaxLineTableBytes = uint64_t{1} << 20;
 constexpr size_t kMaxCachedBytes = size_t{64} << 20;
-// From 3.12, owners from this one up mark a frame on the C stack, which stands for a call from C.
-constexpr uint8_t kFirstShimOwner = 3;
 
 // Before 3.11, a line table is pairs of steps: one in bytes of code, and a signed one in lines.
 int64_t LineStepsInPairs(std::string_view table, int64_t offset, int minor) {
@@ -101,6 +99,10 @@ std::vector<size_t> PlaceByCounting(const Export& evaluator, const std::vector<P
   const std::vector<size_t> evaluators = FindEvaluators(evaluator, native, python.size());
   if (evaluators.size() == python.size()) return evaluators;
   const size_t omission = FindOmission(native);
+  // The innermost evaluator has yet to announce its frame, or has just withdrawn it.
+  if (omission == native.size() && evaluators.size() == python.size() + 1) {
+    return {evaluators.begin() + 1, evaluators.end()};
+  }
   const bool both_ends_known = omission < native.size() && evaluators.size() < python.size();
   std::vector<size_t> places(python.size(), both_ends_known ? omission - 1 : native.size() - 1);
   for (size_t i = 0; both_ends_known && i < evaluators.size(); ++i) {
@@ -147,18 +149,25 @@ void PythonStacks::Walk(uint64_t thread_state, PythonStack& stack) {
   uint64_t cframe = layout_.thread_cframe == 0 ? 0 : Word(thread_state + layout_.thread_cframe);
   uint64_t frame = Word(layout_.thread_frame != 0 ? thread_state + layout_.thread_frame
                                                   : cframe + layout_.cframe_frame);
+  if (layout_.thread_frame == 0) {
+    // The evaluator links its cframe in before it fills it, so that can hold a leftover.
+    const uint64_t outer = Word(cframe + layout_.cframe_previous);
+    const uint64_t caller = Word(outer + layout_.cframe_frame);
+    if (HasCode(caller) && EndsBefore(frame, caller)) {
+      cframe = outer;
+      frame = caller;
+    }
+  }
   std::vector<std::pair<uint64_t, uint64_t>> found;  // Each frame, and its anchor.
   size_t anchored = 0;
   std::unordered_set<uint64_t> seen;
   for (; frame != 0; frame = Word(frame + layout_.frame_previous)) {
-    const bool is_shim = layout_.frame_owner != 0 &&
-                         memory_.Read<uint8_t>(frame + layout_.frame_owner) >= kFirstShimOwner;
+    const bool is_shim = IsShim(frame);
     if (seen.size() == kMaxFrames) {
       stack.gap = "the Python stack is too deep to follow to its end";
       break;
     }
-    if (!seen.insert(frame).second ||
-        (!is_shim && Word(CodeOf(frame) + layout_.object_type) != runtime_.code_type)) {
+    if (!seen.insert(frame).second || (!is_shim && !HasCode(frame))) {
       stack.gap = "the rest of the Python stack is damaged, or was being changed";
       break;
     }
@@ -182,6 +191,25 @@ void PythonStacks::Walk(uint64_t thread_state, PythonStack& stack) {
     if (call.file() == "__init__" && omitted == 0) continue;
     stack.frames.push_back({std::move(call), found[i].second, static_cast<int>(omitted)});
   }
+}
+
+// From 3.12, a frame on the C stack stands for each call from C. It is told by its owner.
+bool PythonStacks::IsShim(uint64_t frame) {
+  if (layout_.frame_owner == 0) return false;
+  const uint8_t owner = memory_.Read<uint8_t>(frame + layout_.frame_owner).value_or(0);
+  return owner == 3 || (owner == 4 && layout_.minor >= 14);
+}
+
+bool PythonStacks::EndsBefore(uint64_t frame, uint64_t caller) {
+  for (size_t depth = 0; depth < kInnermostFramesKept && frame != caller; ++depth) {
+    if (!IsShim(frame) && !HasCode(frame)) return true;
+    frame = Word(frame + layout_.frame_previous);
+  }
+  return false;
+}
+
+bool PythonStacks::HasCode(uint64_t frame) {
+  return Word(CodeOf(frame) + layout_.object_type) == runtime_.code_type;
 }
 
 uint64_t PythonStacks::CodeOf(uint64_t frame) {

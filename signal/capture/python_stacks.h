@@ -52,6 +52,9 @@ class PythonStacks {
   // 0 where memory is unreadable, which ends a list as a null pointer does.
   uint64_t Word(uint64_t address) { return memory_.Read<uint64_t>(address).value_or(0); }
   void Walk(uint64_t thread_state, PythonStack& stack);
+  bool IsShim(uint64_t frame);
+  bool EndsBefore(uint64_t frame, uint64_t caller);
+  bool HasCode(uint64_t frame);
   uint64_t CodeOf(uint64_t frame);
   proto::Symbol Describe(uint64_t frame);
   int64_t BytecodeOffset(uint64_t frame, uint64_t code);
