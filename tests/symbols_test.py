@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import FAULT, ROOT, assert_in_order, functions, line_of
+from tests.harness import FAULT, ROOT, TIMEOUT, assert_in_order, functions, line_of
 
 RESTRICT = ROOT / "tests/faults/restrict"
 STATIC = ROOT / "tests/faults/static_crash"
@@ -144,6 +145,24 @@ def test_reports_the_health_and_the_users_of_gpus(space):
     assert (sick["busy_percent"], sick["lost"], lost["lost"]) == (70, False, True)
     users = [(p["pid"], int(p["memory"]), p["busy_percent"]) for p in sick["processes"]]
     assert users == [(11, 4096, 60), (12, 1, 0)]
+
+
+def test_the_helper_streams_xid_events_as_they_happen(space):
+    state = space.folder / "nvml"
+    env = {"LD_LIBRARY_PATH": str(ROOT / "tests/simulated_gpu"), "SIMULATED_NVML_STATE": str(state)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([ROOT / "dist/libexec/rw-helper"], env=env, **pipes) as helper:
+        try:
+            helper.stdin.write(b"\x2a\x00")  # gpu_events {}
+            helper.stdin.close()
+            for xid in (79, 48):
+                with state.open("a") as file:
+                    file.write(f"xid 1 {xid}\n")
+                assert select.select([helper.stdout], [], [], TIMEOUT)[0]
+                # After the length: gpu_event { gpu: 1 xid: XID }
+                assert helper.stdout.read(100)[4:] == b"\x2a\x04\x10\x01\x18" + bytes([xid])
+        finally:
+            helper.kill()
 
 
 def test_a_driver_that_hangs_does_not_hold_up_the_report(space):
