@@ -7,14 +7,26 @@
 
 namespace rankwatch {
 
-absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report) {
+absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message) {
   std::string json;
   RW_RETURN_IF_ERROR(
-      google::protobuf::json::MessageToJsonString(report, &json,
+      google::protobuf::json::MessageToJsonString(message, &json,
                                                   {.add_whitespace = true,
                                                    .always_print_fields_with_no_presence = true,
                                                    .preserve_proto_field_names = true}));
   return json;
+}
+
+absl::Status ParseJson(std::string_view json, google::protobuf::Message& message) {
+  return google::protobuf::json::JsonStringToMessage(absl::StripPrefix(json, "\xEF\xBB\xBF"),
+                                                     &message, {.ignore_unknown_fields = true});
+}
+
+absl::Status CheckFormatVersion(int version, int newest_known) {
+  if (version <= newest_known) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("it has format version ", version,
+                                                    " and this rankwatch reads up to ",
+                                                    newest_known, "; upgrade rankwatch"));
 }
 
 absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json) {
@@ -22,13 +34,8 @@ absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json) {
     return absl::InvalidArgumentError("it is UTF-16; save it as UTF-8");
   }
   proto::Report report;
-  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(
-      absl::StripPrefix(json, "\xEF\xBB\xBF"), &report, {.ignore_unknown_fields = true});
-  if (report.format_version() > kReportFormatVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "it has format version ", report.format_version(), " and this rankwatch reads up to ",
-        kReportFormatVersion, "; upgrade rankwatch"));
-  }
+  const absl::Status parsed = ParseJson(json, report);
+  RW_RETURN_IF_ERROR(CheckFormatVersion(report.format_version(), kReportFormatVersion));
   if (!parsed.ok()) {
     return absl::InvalidArgumentError(
         absl::StrCat("it is damaged or not a rankwatch report (", parsed.message(), ")"));

@@ -10,7 +10,7 @@ TEST(JsonReportTest, AlwaysWritesTheFieldsOfTheContract) {
   proto::Report report;
   report.set_format_version(kReportFormatVersion);
   report.mutable_verdict()->set_kind(proto::Verdict::STOPPED);
-  const std::string json = *RenderJsonReport(report);
+  const std::string json = *RenderJson(report);
   for (const char* field : {R"("format_version": 1)", R"("kind": "STOPPED")", R"("ranks": [])",
                             R"("summary": "")", R"("evidence": [])", R"("advice": [])"}) {
     EXPECT_THAT(json, testing::HasSubstr(field));

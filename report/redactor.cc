@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -13,20 +14,21 @@
 namespace rankwatch {
 namespace {
 
-constexpr char kRedacted[] = "[redacted]";
 // Replacing every occurrence of a shorter value would wreck ordinary text.
 constexpr size_t kShortestSecret = 6;
+
+const LazyRE2 kUrlPassword = {R"((://[^/\s:@]*:)([^/\s@]+)@)"};
 
 // The last word decides, so that --max-tokens, --tokenizer and --token-file are left alone.
 #define RW_SECRET_NAME \
   R"((?i:[\w.-]*(?:token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|secret|private|auth|license)[_-]?key|[_-]key)))"
 
+}  // namespace
+
 bool IsSecretName(std::string_view name) {
   static const LazyRE2 kName = {RW_SECRET_NAME};
   return RE2::FullMatch(name, *kName);
 }
-
-}  // namespace
 
 Redactor::Redactor(const std::map<std::string, std::string>& environment,
                    const std::vector<std::string>& command)
@@ -40,6 +42,10 @@ Redactor::Redactor(const std::map<std::string, std::string>& environment,
   };
   for (const auto& [name, value] : environment) {
     if (IsSecretName(name)) remember(value);
+    if (std::string_view password; absl::StrContains(value, '@') &&
+                                   RE2::PartialMatch(value, *kUrlPassword, nullptr, &password)) {
+      remember(password);
+    }
   }
   for (size_t i = 1; i < command.size(); ++i) {
     const size_t equals = command[i].find('=');
@@ -58,7 +64,6 @@ Redactor::Redactor(const std::map<std::string, std::string>& environment,
 std::string Redactor::Redact(std::string_view text) const {
   static const LazyRE2 kAssignment = {
       "(" RW_SECRET_NAME R"((?:=['"]?| += +['"]|['"]: *['"])|(?i:bearer) +)[^\s'",\[]{6,})"};
-  static const LazyRE2 kUrlPassword = {R"((://[^/\s:@]*:)[^/\s@]+@)"};
   static const LazyRE2 kKnownToken = {
       R"(\b(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abpr]-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b))"};
 

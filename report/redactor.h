@@ -10,6 +10,11 @@
 
 namespace rankwatch {
 
+inline constexpr char kRedacted[] = "[redacted]";
+
+// Whether a variable or flag of this name is likely to hold a secret.
+bool IsSecretName(std::string_view name);
+
 // Keeps secrets out of reports. It knows the values of the job's variables and arguments whose
 // names suggest a secret, and the usual shapes of others: NAME=VALUE, "Bearer ...", a password in
 // a URL, and the prefixes of well-known tokens.
@@ -26,6 +31,9 @@ class Redactor {
 
   // The command that was given, without its secrets.
   std::vector<std::string> RedactedCommand() const;
+
+  // The values that it knows, line by line.
+  const std::vector<std::string>& secrets() const { return secrets_; }
 
  private:
   std::vector<std::string> command_;  // Without the values of secret flags.

@@ -43,7 +43,7 @@ absl::Status Run(const Words& words) {
       {{"DIR", &folder}, {.name = "--format", .text = &format, .choices = {"text", "json"}}}));
   RW_ASSIGN_OR_RETURN(const proto::Report report, LoadNewestReport(folder));
   if (format == "text") return Print(RenderFullReport(report, WantsColour(STDOUT_FILENO)));
-  RW_ASSIGN_OR_RETURN(const std::string json, RenderJsonReport(report));
+  RW_ASSIGN_OR_RETURN(const std::string json, RenderJson(report));
   return Print(json);
 }
 

@@ -18,6 +18,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "report/full_report.h"
+#include "report/html_report.h"
 #include "report/json_report.h"
 
 namespace rankwatch {
@@ -138,11 +139,12 @@ absl::StatusOr<fs::path> StoreReport(const fs::path& run_folder, const proto::Re
   const fs::path folder = run_folder / ReportFolder(report);
   std::error_code ignored;  // The writes then fail, and say why.
   fs::create_directories(folder, ignored);
-  fs::path text = folder / "report.txt";
-  RW_RETURN_IF_ERROR(WriteFileAtomically(text, RenderFullReport(report)));
-  RW_ASSIGN_OR_RETURN(const std::string json, RenderJsonReport(report));
+  fs::path page = folder / "report.html";
+  RW_RETURN_IF_ERROR(WriteFileAtomically(page, RenderHtmlReport(report)));
+  RW_RETURN_IF_ERROR(WriteFileAtomically(folder / "report.txt", RenderFullReport(report)));
+  RW_ASSIGN_OR_RETURN(const std::string json, RenderJson(report));
   RW_RETURN_IF_ERROR(WriteFileAtomically(folder / kJsonName, json));
-  return text;
+  return page;
 }
 
 absl::StatusOr<fs::path> FindNewestReport(const fs::path& path) {

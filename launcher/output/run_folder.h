@@ -1,10 +1,10 @@
 // The layout of a log folder, which is torchrun's with a few files more:
 //
 //   LOG_DIR/latest -> RUN
-//   LOG_DIR/RUN/events.jsonl
+//   LOG_DIR/RUN/{events.jsonl,job.json,redactions.json}
 //   LOG_DIR/RUN/attempt_N/LOCAL_RANK/{stdout.log,stderr.log,error.json}
-//   LOG_DIR/RUN/attempt_N/{report.json,report.txt}
-//   LOG_DIR/RUN/attempt_N/child_PID/{report.json,report.txt}
+//   LOG_DIR/RUN/attempt_N/{report.json,report.txt,report.html}
+//   LOG_DIR/RUN/attempt_N/child_PID/{report.json,report.txt,report.html}
 //
 // With several nodes, the ranks' folders are in LOG_DIR/RUN/node_N/attempt_N.
 //
@@ -37,7 +37,7 @@ absl::StatusOr<std::filesystem::path> CreateRunFolder(const std::filesystem::pat
 // The same in a log folder of this user's under $TMPDIR, for when the real one fails.
 absl::StatusOr<std::filesystem::path> CreateFallbackRunFolder(const std::string& run_id);
 
-// Writes the report in each format, and returns the path of the text.
+// Writes the report in each format, and returns the path of the HTML page.
 absl::StatusOr<std::filesystem::path> StoreReport(const std::filesystem::path& run_folder,
                                                   const proto::Report& report);
 

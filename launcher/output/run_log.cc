@@ -8,6 +8,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "google/protobuf/json/json.h"
+#include "launcher/output/job_record.h"
 #include "launcher/output/run_folder.h"
 #include "proto/events.pb.h"
 
@@ -69,6 +70,10 @@ void RunLog::UseFolder(const fs::path& folder) {
   events_ = std::make_shared<LogFile>((spec_.node == 0 ? folder : node_folder()) / "events.jsonl",
                                       UINT64_MAX);
   Record("run_started", {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
+  if (spec_.node != 0) return;
+  Submit(0, [folder, environment = spec_.environment, command = spec_.program.argv] {
+    return StoreJobRecord(folder, environment, command);
+  });
 }
 
 fs::path RunLog::node_folder() const {

@@ -57,7 +57,7 @@ class RunLog {
 
   void Record(std::string_view event, const EventDetails& details);
 
-  // `done` gets the path of the text report, or an empty one if it could not be stored anywhere.
+  // `done` gets the path of report.html, or an empty one if it could not be stored anywhere.
   void Store(const proto::Report& report, std::function<void(std::filesystem::path)> done);
 
   // Blocks until all is written or the disk stalls.

@@ -1,0 +1,25 @@
+// What the launcher notes about a job when it starts, for `rankwatch bundle`.
+
+#ifndef RANKWATCH_LAUNCHER_OUTPUT_JOB_RECORD_H_
+#define RANKWATCH_LAUNCHER_OUTPUT_JOB_RECORD_H_
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/spawn.h"
+
+namespace rankwatch {
+
+// In the run's folder; proto/bundle.proto describes both.
+inline constexpr char kJobRecordName[] = "job.json";
+inline constexpr char kSecretPrintsName[] = "redactions.json";
+
+// Blocks on the file system.
+absl::Status StoreJobRecord(const std::filesystem::path& run_folder, const Environment& environment,
+                            const std::vector<std::string>& command);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_OUTPUT_JOB_RECORD_H_

@@ -1,0 +1,28 @@
+// The pictures of the HTML report. Each is of a bounded size, and empty if it has nothing to show.
+
+#ifndef RANKWATCH_REPORT_HTML_FIGURES_H_
+#define RANKWATCH_REPORT_HTML_FIGURES_H_
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Makes any bytes the text of an element or a quoted attribute, of at most `limit` characters.
+std::string HtmlText(std::string_view text, size_t limit = 400);
+
+// A cell for each rank, or for each few of a large job, coloured by how it ended.
+std::string RankGrid(const proto::Report& report);
+
+// The ranks' main threads as one tree, which branches where they differ.
+std::string StackTree(const proto::Report& report);
+
+// The resident memory of the culprits and the largest other ranks, and beside it the whole job's.
+std::string MemoryCharts(const proto::Report& report);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_HTML_FIGURES_H_

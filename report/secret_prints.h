@@ -1,0 +1,24 @@
+// Finds a job's secrets in its logs long after its environment is gone, without storing them. A
+// print is the length and 32 bits of a salted rolling hash. That is too little to recover a token,
+// but enough to test guesses at a weak password, so prints stay as private as the logs.
+
+#ifndef RANKWATCH_REPORT_SECRET_PRINTS_H_
+#define RANKWATCH_REPORT_SECRET_PRINTS_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/bundle.pb.h"
+
+namespace rankwatch {
+
+proto::SecretPrints TakeSecretPrints(const std::vector<std::string>& secrets, uint64_t salt);
+
+// Makes one pass over `text` for each different length.
+std::string RedactByPrints(const proto::SecretPrints& prints, std::string_view text);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_SECRET_PRINTS_H_
