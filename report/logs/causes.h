@@ -1,0 +1,37 @@
+// Tells the cause in a log from its echoes.
+
+#ifndef RANKWATCH_REPORT_LOGS_CAUSES_H_
+#define RANKWATCH_REPORT_LOGS_CAUSES_H_
+
+#include <set>
+#include <vector>
+
+#include "report/logs/traces.h"
+
+namespace rankwatch {
+
+// Failures that differ only in their rank.
+struct FailureGroup {
+  // The likeliest to be the cause first.
+  enum Role {
+    kCause,
+    kUnconfirmed,    // A trace whose process is not known to have failed.
+    kBareExit,       // An exit code with no trace.
+    kAskedToStop,    // SIGTERM and the like, from an unknown party.
+    kWaitedTooLong,  // A collective timed out.
+    kLostAPeer,
+    kStoppedByLauncher,
+  };
+  Role role = kCause;
+  LoggedFailure first;
+  std::set<int> ranks;
+  int count = 0;
+};
+
+// Joins each trace with the launcher's word on the same process, and merges equal ones. The result
+// is ordered by role, and then as in the log.
+std::vector<FailureGroup> GroupFailures(LoggedFailures failures);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_LOGS_CAUSES_H_

@@ -1,0 +1,41 @@
+// Cuts a pasted log into the pieces that traces are made of. Each is known by how it starts, and
+// not by where it stands, so that lost line breaks and unknown prefixes do no harm.
+
+#ifndef RANKWATCH_REPORT_LOGS_PIECES_H_
+#define RANKWATCH_REPORT_LOGS_PIECES_H_
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+namespace rankwatch {
+
+struct LogPiece {
+  enum Kind {
+    kText,            // Anything else.
+    kSignalHeader,    // SIGSEGV (@0x8) received by PID 7 (TID 0x7f) from PID 8
+    kProgramCounter,  // PC: @ 0x4f
+    kNativeFrame,     // @ 0x4f
+    kPaddleStack,     // C++ Traceback (most recent call last)
+    kFatalMessage,    // glog's F lines, and what libstdc++ says before it aborts.
+    kFatalPython,     // "Fatal Python error:", or faulthandler's "Timeout (0:05:00)!"
+    kPythonThread,    // Current thread 0x7f (most recent call first)
+    kTraceback,       // Traceback (most recent call last)
+    kPythonFrame,     // File "a.py", line 3, in f
+    kException,       // ValueError:
+    kChain,           // What Python says between a cause and its effect.
+    kLauncher,        // What torchrun, mpirun or Slurm say about the ranks.
+  };
+  Kind kind = kText;
+  std::string_view marker;  // The part that is shown above.
+  std::string_view text;    // What follows it, up to the next piece.
+  std::optional<int> rank;  // From a prefix of torchrun, mpirun or srun.
+};
+
+// Takes any bytes, and linear time. Colour codes, carriage returns, unusual spaces and the escapes
+// of Markdown and HTML are gone from the pieces, which are valid only during the call.
+void ForEachLogPiece(std::string_view log, const std::function<void(const LogPiece&)>& visit);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_LOGS_PIECES_H_
