@@ -1,6 +1,7 @@
 """`rankwatch report`, and what a stored report may and may not hold."""
 
 import json
+import re
 
 import pytest
 
@@ -26,6 +27,18 @@ def test_prints_the_newest_report_as_text_and_json(space):
     report = job.report()
     assert report["format_version"] == 1
     assert report["verdict"].keys() >= {"kind", "ranks", "summary", "evidence", "advice"}
+
+
+def test_the_short_report_names_the_page_and_markdown_has_the_answer(space):
+    job = space.run("-n", 2, FAULT, "NullRead", 1).finish(139)
+    (path,) = re.findall(r"full report: (.*/report.html)\n", job.stderr)
+    page = space.rankwatch("report", "--format", "html").finish(0).stdout
+    assert page == (space.folder / path).read_text()
+    markdown = space.rankwatch("report", "--format", "markdown").finish(0).stdout
+    assert markdown.startswith("### rankwatch: `CRASH`, rank 1\n")
+    for text in (page, markdown):
+        for fact in ("rank 1 crashed at step 101", "faults::ReadNull()", "WaitForThe", "Linux"):
+            assert fact in text
 
 
 def test_a_later_success_does_not_hide_the_last_failure(space):
@@ -54,7 +67,9 @@ def test_says_why_it_cannot_print_one(space, contents, message):
 
 
 def test_an_unknown_format_is_wrong_usage(space):
-    assert "{text,json}" in space.rankwatch("report", "--format", "pdf").finish(2).stderr
+    assert (
+        "{text,json,markdown,html}" in space.rankwatch("report", "--format", "pdf").finish(2).stderr
+    )
 
 
 def test_secrets_stay_out_of_the_report(space):
@@ -80,6 +95,10 @@ def test_a_ranks_text_cannot_command_the_terminal(space):
     job = space.run("-r", 3, script, "\x1b[31m").finish(1)
     assert r"| \x1b]0;title\x07 \xff" in job.stderr
     assert "\x1b" not in job.stderr + job.full_report()
+    for name in ("markdown", "html"):
+        text = space.rankwatch("report", "--format", name).finish(0).stdout
+        assert r"\x1b]0;title\x07 \xff" in text
+        assert "\x1b" not in text
 
 
 def test_a_run_folder_of_format_version_1_opens_whole(space):

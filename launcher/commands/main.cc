@@ -8,6 +8,9 @@
 #include "absl/strings/str_format.h"
 #include "base/files.h"
 #include "launcher/cli/failure.h"
+#include "launcher/commands/bundle_command.h"
+#include "launcher/commands/doctor_command.h"
+#include "launcher/commands/explain_command.h"
 #include "launcher/commands/report_command.h"
 #include "launcher/installation.h"
 
@@ -16,6 +19,9 @@ namespace {
 
 constexpr const Command* kCommands[] = {
     &kReportCommand,
+    &kBundleCommand,
+    &kExplainCommand,
+    &kDoctorCommand,
 };
 
 std::string Help() {

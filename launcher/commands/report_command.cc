@@ -2,47 +2,48 @@
 
 #include <unistd.h>
 
-#include "absl/strings/str_cat.h"
-#include "base/files.h"
 #include "base/status_macros.h"
+#include "launcher/commands/stored_report.h"
 #include "launcher/output/console.h"
 #include "launcher/output/run_folder.h"
 #include "report/full_report.h"
+#include "report/html_report.h"
 #include "report/json_report.h"
+#include "report/markdown_report.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr size_t kMaxReportBytes = size_t{1} << 30;
-
-constexpr char kHelp[] = R"(Usage: rankwatch report [DIR] [--format text|json]
+constexpr char kHelp[] =
+    R"(Usage: rankwatch report [DIR] [--format text|json|markdown|html] [--debug-dir FOLDER]...
 
 Prints the newest failure report under DIR, which is a log folder (default rankwatch-logs), a run's
-or an attempt's folder, or a report.json.
+or an attempt's folder, a report.json, or a bundle.
+
+  --format      markdown is for pasting into a bug report; html is one page that needs nothing else
+  --debug-dir   Names the frames that have no names, from the debug files in this folder
 
 Examples:
   rankwatch report
   rankwatch report rankwatch-logs/latest/attempt_0 --format json
+  rankwatch report crash.tar.gz --debug-dir symbols --format html >crash.html
 )";
-
-absl::StatusOr<proto::Report> LoadNewestReport(const std::string& folder) {
-  RW_ASSIGN_OR_RETURN(const std::filesystem::path path, FindNewestReport(folder));
-  const absl::StatusOr<std::string> json = ReadFile(path, kMaxReportBytes);
-  if (!json.ok()) return absl::DataLossError(json.status().message());
-  absl::StatusOr<proto::Report> report = ParseJsonReport(*json);
-  if (report.ok()) return report;
-  return absl::DataLossError(
-      absl::StrCat("cannot read ", path.string(), ": ", report.status().message()));
-}
 
 absl::Status Run(const Words& words) {
   std::string folder = kDefaultLogDir;
   std::string format = "text";
+  Words debug_folders;
   RW_RETURN_IF_ERROR(ParseWords(
       words,
-      {{"DIR", &folder}, {.name = "--format", .text = &format, .choices = {"text", "json"}}}));
-  RW_ASSIGN_OR_RETURN(const proto::Report report, LoadNewestReport(folder));
+      {{"DIR", &folder},
+       {.name = "--format", .text = &format, .choices = {"text", "json", "markdown", "html"}},
+       {.name = "--debug-dir", .list = &debug_folders}}));
+  RW_ASSIGN_OR_RETURN(const std::filesystem::path file, FindNewestReport(folder));
+  RW_ASSIGN_OR_RETURN(proto::Report report, LoadReport(file));
+  if (!debug_folders.empty()) RW_RETURN_IF_ERROR(NameFrames(debug_folders, report));
   if (format == "text") return Print(RenderFullReport(report, WantsColour(STDOUT_FILENO)));
+  if (format == "markdown") return Print(RenderMarkdownReport(report));
+  if (format == "html") return Print(RenderHtmlReport(report));
   RW_ASSIGN_OR_RETURN(const std::string json, RenderJson(report));
   return Print(json);
 }

@@ -1,0 +1,191 @@
+"""`rankwatch bundle`, and `rankwatch report` on a bundle that has travelled."""
+
+import gzip
+import io
+import json
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import FAULT, ROOT, line_of
+
+STORED = ROOT / "tests/stored/bundle_version_1.tar.gz"
+FORMATS = ("text", "json", "markdown", "html")
+
+
+def contents(path):
+    with tarfile.open(path) as archive:
+        return {
+            member.name.removeprefix("rankwatch-bundle/"): archive.extractfile(member).read()
+            for member in archive
+        }
+
+
+def bundle(space, *words):
+    return space.folder / space.rankwatch("bundle", *words).finish(0).stdout.strip()
+
+
+def pack(files):
+    output = io.BytesIO()
+    with tarfile.open(fileobj=output, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(f"rankwatch-bundle/{name}")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return output.getvalue()
+
+
+def test_holds_the_run_and_opens_in_every_format_once_the_run_is_gone(space):
+    script = space.script("print('hello from', rank); sys.exit(3) if rank else time.sleep(60)")
+    env = {"NCCL_DEBUG": "INFO", "MY_SETTING": "private"}
+    space.run("-n", 2, "--max-restarts", 1, script, "--lr", 3, env=env).finish(3)
+    before = [space.rankwatch("report", "--format", name).finish(0).stdout for name in FORMATS]
+    moved = bundle(space).rename(space.folder / "moved")
+    shutil.rmtree(space.folder / "rankwatch-logs")
+    after = [space.rankwatch("report", moved, "--format", f).finish(0).stdout for f in FORMATS]
+    assert json.loads(after.pop(1)) == json.loads(before.pop(1))
+    assert after == before
+
+    files = contents(moved)
+    assert files.keys() >= {"report.html", "report.txt", "attempt_0/report.json", "events.jsonl"}
+    assert json.loads(files["bundle.json"])["format_version"] == 1
+    assert files["attempt_1/1/stdout.log"] == b"hello from 1\n"
+    record = json.loads(files["job.json"])
+    assert record["command"][-2:] == ["--lr", "3"]
+    assert record["variables"]["NCCL_DEBUG"] == "INFO"
+    assert "MY_SETTING" in record["other_variables"]
+    assert b"private" not in files["job.json"]
+
+
+def test_no_secret_gets_in_even_if_printed_bare_and_bundled_by_someone_else(space):
+    script = space.script("""
+        print("bare", os.environ["HF_TOKEN"], sys.argv[2], os.environ["SSH_PRIVATE_KEY"])
+        print("also", os.environ["DATABASE"].split(":")[2].split("@")[0])
+        print(dict(os.environ), "Bearer hush-by-its-shape")
+        sys.exit(1)
+    """)
+    env = {
+        "HF_TOKEN": "hush-variable",
+        "RANKWATCH_TOKEN": "hush-though-its-prefix-is-ours",
+        "SSH_PRIVATE_KEY": "hush-line-1\nhush-line-2",
+        "DATABASE": "postgres://user:hush-url@db/x",
+        "NCCL_NOTE": "copied hush-variable",
+    }
+    job = space.run(script, "--api-key", "hush-flag", env=env).finish(1)
+    (space.folder / "outside").write_text("hush-outside")
+    (job.run_folder / "attempt_0/0/stderr.log").unlink()
+    (job.run_folder / "attempt_0/0/stderr.log").symlink_to(space.folder / "outside")
+    files = contents(bundle(space, "-o", "out.tar.gz"))
+    assert files["attempt_0/0/stdout.log"].startswith(b"bare [redacted] [redacted] [redacted]\n")
+    assert [name for name, data in files.items() if b"hush" in data] == []
+    assert "redactions.json" not in files
+    assert "hush" not in (job.run_folder / "redactions.json").read_text()
+
+    (job.run_folder / "redactions.json").unlink()
+    assert "cannot remove secrets" in space.rankwatch("bundle").finish(1).stderr
+
+
+@pytest.mark.parametrize(("nodes", "folder"), [(1, "attempt_0/1"), (2, "node_1/attempt_0/0")])
+def test_keeps_the_ends_of_logs_and_most_of_the_culprits(space, nodes, folder):
+    script = space.script("""
+        sys.stdout.write((os.environ["A_TOKEN"] + " ") * 40_000 + "end\\n")
+        touch(f"wrote{rank}")
+        await_file("wrote0")
+        sys.exit(1) if rank else time.sleep(60)
+    """)
+    layout = ["--emulate-nodes", 2, "-n", 1] if nodes == 2 else ["-n", 2]
+    space.run(*layout, "-r", 3, script, env={"A_TOKEN": "q" * 20 + "z"}).finish(1)
+    files = contents(bundle(space))
+    (culprits, first), (_, second) = [item for item in files.items() if "stdout" in item[0]]
+    assert culprits == f"{folder}/stdout.log"
+    assert first == b"[redacted] " * 40_000 + b"end\n"
+    assert first.endswith(second)
+    assert 0 < len(second) <= 256 << 10
+    assert b"only the end" in files["bundle.json"]
+
+
+def test_a_run_without_a_failure_has_its_logs_bundled(space):
+    assert "give the job's --log-dir" in space.rankwatch("bundle").finish(1).stderr
+    assert "there is no run in ." in space.rankwatch("bundle", ".").finish(1).stderr
+    space.run("echo", "fine").finish(0)
+    assert "choose another place" in space.rankwatch("bundle", "-o", "no/file").finish(1).stderr
+    path = bundle(space)
+    assert contents(path)["attempt_0/0/stdout.log"] == b"fine\n"
+    assert "holds no report" in space.rankwatch("report", path).finish(1).stderr
+
+
+def test_names_frames_later_from_debug_files(space):
+    objcopy = Path(sys.prefix, "bin/x86_64-conda-linux-gnu-objcopy")
+    for folder in ("right", "wrong"):
+        (space.folder / folder).mkdir()
+    subprocess.run(
+        [objcopy, "--only-keep-debug", FAULT, space.folder / "right/app.debug"], check=True
+    )
+    subprocess.run([objcopy, "--strip-all", FAULT, space.folder / "app"], check=True)
+    shutil.copyfile(ROOT / "tests/faults/libkernel.so", space.folder / "wrong/app.debug")
+    space.run("./app", "InLibrary", 0, ROOT / "tests/faults/libkernel.so").finish(139)
+    moved = bundle(space).rename(space.folder / "moved.tar.gz")
+    (space.folder / "app").unlink()
+
+    bare = space.rankwatch("report", moved).finish(0).stdout
+    assert re.search(r"#2 app\+0x", bare)
+    assert space.rankwatch("report", moved, "--debug-dir", "wrong").finish(0).stdout == bare
+    for place in (moved, "rankwatch-logs"):
+        job = space.rankwatch("report", "--debug-dir", "wrong", "--debug-dir", "right", place)
+        assert re.search(r"#2 faults::InLibrary.* crashes.cc:\d+", job.finish(0).stdout)
+        assert line_of("kernel_library.cc", "private read") in job.stdout
+    assert "takes a folder" in space.rankwatch("report", "--debug-dir", "none").finish(2).stderr
+
+
+def test_a_bundle_of_format_version_1_opens_also_unzipped_or_unpacked(space):
+    (space.folder / "plain.tar").write_bytes(gzip.decompress(STORED.read_bytes()))
+    with tarfile.open(STORED) as archive:
+        archive.extractall(space.folder, filter="data")
+    for place in (STORED, "plain.tar", "rankwatch-bundle"):
+        text = space.rankwatch("report", place).finish(0).stdout
+        assert text.startswith("rankwatch: rank 2 crashed at step 101: SIGSEGV, read of null")
+
+
+def header_of_huge(name):
+    member = tarfile.TarInfo(f"rankwatch-bundle/{name}")
+    member.size = 1 << 32
+    return member.tobuf() + bytes(4096)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda files: pack(files)[:3000], "damaged"),
+        (lambda files: b"a log", "not a rankwatch bundle"),
+        (lambda files: pack({"../escaped": b"x"}), "lacks bundle.json"),
+        (lambda files: pack(files | {"report.json": files["report.json"] + b" "}), "checksum"),
+        (lambda files: pack({"bundle.json": b'{"format_version": 2}'}), "upgrade rankwatch"),
+        (lambda files: header_of_huge("report.json"), "limit of 1.0 GiB"),
+        (lambda files: header_of_huge("log"), "limit of 256.0 MiB"),
+        (lambda files: pack(dict.fromkeys(range(10_001), b"")), "limit of 10000"),
+    ],
+)
+def test_says_why_it_cannot_open_one(space, change, message):
+    (space.folder / "bad").write_bytes(gzip.compress(change(contents(STORED)), 1))
+    assert message in space.rankwatch("report", "bad").finish(1).stderr
+    assert [path.name for path in space.folder.iterdir()] == ["bad"]
+
+
+def test_a_mutated_bundle_gives_the_same_report_or_an_error(space):
+    generator = random.Random(1)
+    whole = space.rankwatch("report", STORED).finish(0).stdout
+    for turn in range(60):
+        data = bytearray(gzip.decompress(STORED.read_bytes()) if turn % 2 else STORED.read_bytes())
+        for _ in range(generator.randint(1, 3)):
+            at = generator.randrange(generator.choice([1536, len(data)]))
+            data[at : at + generator.choice([1, 1, 0, 50])] = generator.randbytes(1)
+        (space.folder / "mutant").write_bytes(data)
+        job = space.rankwatch("report", "mutant")
+        job.finish(0 if job.process.wait() == 0 else 1)
+        assert job.stdout == whole or job.stderr.startswith("rankwatch: cannot read mutant: ")
