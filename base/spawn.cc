@@ -29,7 +29,7 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
 [[noreturn, gnu::noinline]] void RunChild(const SpawnOptions& options, char* const* argv,
                                           char* const* envp, pid_t parent, int error_fd) {
   setsid();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (options.dies_with_caller) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   prctl(PR_SET_PTRACER, parent);
   if (options.stdin_fd >= 0) dup2(options.stdin_fd, STDIN_FILENO);

@@ -33,12 +33,13 @@ struct SpawnOptions {
   // False keeps the caller's signal mask.
   bool unblock_signals = true;
   std::optional<rlimit> open_file_limit;
+  bool dies_with_caller = true;
 };
 
 // Starts a program in a session of its own and returns once it has been executed. The caller and
-// its descendants may trace it under Yama. It is killed when the calling *thread* ends, so call
-// this from one that lasts. NotFound means that there is no such program, and PermissionDenied
-// that it cannot be executed.
+// its descendants may trace it under Yama. By default it is killed when the calling *thread* ends,
+// so call this from one that lasts. NotFound means that there is no such program, and
+// PermissionDenied that it cannot be executed.
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
 
 }  // namespace rankwatch

@@ -23,6 +23,8 @@ std::string InPrefix(const char* relative_path) {
 
 }  // namespace
 
+std::string GuardianPath() { return InPrefix("/bin/rankwatch"); }
+
 // Neither name contains "rankwatch": `pkill -9 rankwatch` must leave the agent alive to clean up.
 std::string AgentPath() { return InPrefix("/libexec/rw-agent"); }
 std::string HelperPath() { return InPrefix("/libexec/rw-helper"); }

@@ -10,6 +10,7 @@ namespace rankwatch {
 inline constexpr char kVersion[] = "0.1.0";
 
 // All are found relative to the running program, so the installation can be moved.
+std::string GuardianPath();
 std::string AgentPath();
 std::string CommandPath();
 std::string HelperPath();

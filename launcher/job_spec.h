@@ -58,22 +58,62 @@ struct Emulation {
   std::string run_folder;
 };
 
+// For a job of several launchers, one on each node.
+struct Cluster {
+  int min_nodes = 1;
+  int max_nodes = 1;
+  // Without one, nodes are numbered as they come, after the one that hosts the coordinator.
+  std::optional<int> node_rank;
+  // The names of the nodes by rank, where the scheduler gives them: for saying who is missing.
+  std::vector<std::string> node_names;
+
+  // The coordinator's. An IPv6 address has no brackets.
+  std::string host;
+  int port = 0;
+  // Whether this launcher hosts it. If unset: it does if `host` is ours and the port is free.
+  std::optional<bool> is_host;
+  // Where the other nodes' ranks can reach ours; empty for the address of our connection.
+  std::string local_addr;
+
+  std::string job_id;  // Equal on all nodes; may be empty.
+  std::string token;
+  // What else to say when the tokens differ, such as where ours came from.
+  std::string token_hint;
+
+  Duration join_timeout = 600s;
+  // How long to wait for more nodes, once there are `min_nodes`.
+  Duration last_call = 30s;
+  // A node that is silent for this long is lost.
+  Duration node_timeout = 15s;
+};
+
 struct JobSpec {
   Program program;
   Environment environment;
   int local_ranks = 1;
   int node = 0;
-  int node_count = 1;
+  int node_count = 1;  // In a cluster, the most that there can be.
   std::string host_name;
   std::optional<Emulation> emulation;
+  std::optional<Cluster> cluster;
   std::vector<Injection> injections;
   int max_restarts = 0;
+  Duration restart_backoff = 1s;     // Before the second restart in a row; it then doubles.
+  bool restarts_on_repeats = false;  // Even if the same failure keeps coming at the same point.
+  std::vector<std::string> preload;  // Python modules.
   std::string run_id;
   std::string role;
   std::string master_addr;
-  int master_port = 0;  // 0 for a free one on each attempt.
+  int master_port = 0;  // Of the ranks' store; 0 for a free one on each attempt.
   bool virtual_local_rank = false;
   bool use_shim = true;
+  bool detached = false;
+  std::optional<int> stdin_rank;  // Without one, all ranks share standard input.
+
+  Duration hang_timeout = {};  // 0 for none.
+  Duration hang_warning = {};  // Likewise.
+  bool nccl_trace = false;
+  bool has_gpu_driver = false;
 
   Duration grace = 30s;
   // Set by --signals-to-handle: these end the job, and reach the ranks as they are.
@@ -85,6 +125,8 @@ struct JobSpec {
 
   // About flags that cannot be honoured.
   std::vector<std::string> warnings;
+  // About what was inferred.
+  std::vector<std::string> notes;
 };
 
 }  // namespace rankwatch

@@ -4,10 +4,12 @@
 #include <csignal>
 #include <ranges>
 #include <string>
+#include <tuple>
 #include <utility>
 
-#include "re2/re2.h"
+#include "report/echoes.h"
 #include "report/evidence.h"
+#include "report/resources.h"
 #include "report/runtime_text.h"
 
 namespace rankwatch {
@@ -50,19 +52,21 @@ const proto::Process* FindCrash(const proto::Rank& rank) {
     if (!IsEcho(childs.at_ms(), rank)) continue;
     // Wrappers such as `timeout` end themselves with their child's signal.
     const bool repeated = own.number() == childs.number() && own.sender().pid() == rank.pid();
-    const bool gave_up = !rank.process().has_fault() &&
-                         (rank.ending().has_exit_code() || EndedBy(rank, childs.number()));
+    const bool gave_up =
+        !rank.process().has_fault() &&
+        (rank.ending().has_exit_code() || rank.has_exception() || EndedBy(rank, childs.number()));
     if (repeated || gave_up) return &child;
   }
-  return rank.process().has_fault() ? &rank.process() : nullptr;
+  // A rank that has raised may well crash on its way out.
+  return rank.process().has_fault() && !rank.has_exception() ? &rank.process() : nullptr;
 }
 
 proto::Verdict::Kind KindOf(const proto::Rank& rank) {
   if (rank.runtime().failure() == proto::Runtime::GPU_ERROR) return proto::Verdict::GPU_ERROR;
   if (rank.runtime().failure() == proto::Runtime::PROGRAM) return proto::Verdict::EXIT;
-  if (FindCrash(rank) != nullptr || IsCrashSignal(rank.ending().signal())) {
-    return proto::Verdict::CRASH;
-  }
+  if (FindCrash(rank) != nullptr) return proto::Verdict::CRASH;
+  if (rank.has_exception()) return proto::Verdict::EXCEPTION;
+  if (IsCrashSignal(rank.ending().signal())) return proto::Verdict::CRASH;
   return rank.ending().has_signal() ? proto::Verdict::KILLED : proto::Verdict::EXIT;
 }
 
@@ -81,6 +85,16 @@ std::string_view LastWords(const proto::Rank& rank) {
   return rank.stderr_tail().empty() ? std::string_view() : *rank.stderr_tail().rbegin();
 }
 
+bool RaisedAlike(const proto::Exception& a, const proto::Exception& b) {
+  const auto place = [](const proto::Frame& frame) {
+    const proto::Symbol& call =
+        frame.symbols().empty() ? proto::Symbol::default_instance() : frame.symbols(0);
+    return std::pair<std::string_view, int>(call.file(), call.line());
+  };
+  return a.type() == b.type() &&
+         std::ranges::equal(a.stack().frames(), b.stack().frames(), {}, place, place);
+}
+
 // A rank that failed later in another way may only be an echo, and is not blamed.
 bool FailedAlike(const proto::Rank& a, const proto::Rank& b) {
   if (FailedInRuntime(a) || FailedInRuntime(b)) {
@@ -90,6 +104,9 @@ bool FailedAlike(const proto::Rank& a, const proto::Rank& b) {
   const proto::Process* crash_a = FindCrash(a);
   const proto::Process* crash_b = FindCrash(b);
   if (crash_a != nullptr && crash_b != nullptr) return CrashSite(*crash_a) == CrashSite(*crash_b);
+  if (crash_a == crash_b && a.has_exception() && b.has_exception()) {
+    return EchoOf(a) == EchoOf(b) && RaisedAlike(a.exception(), b.exception());
+  }
   return crash_a == crash_b && KindOf(a) == KindOf(b) &&
          ShellStatus(a.ending()) == ShellStatus(b.ending()) &&
          (a.ending().has_signal() || (!LastWords(a).empty() && LastWords(a) == LastWords(b)));
@@ -97,15 +114,16 @@ bool FailedAlike(const proto::Rank& a, const proto::Rank& b) {
 
 Blame FindFirstFailure(const proto::Report& report) {
   Blame blame;
-  const auto order = [](const proto::Rank& rank) {
-    return std::pair(LostAPeer(rank), rank.failed_at_ms());
-  };
+  std::tuple<bool, bool, int64_t> earliest;
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
-      if (rank.has_failed_at_ms() &&
-          (blame.first == nullptr || order(rank) < order(*blame.first))) {
-        blame = {.node = &node, .first = &rank};
-      }
+      if (!rank.has_failed_at_ms()) continue;
+      // A rank that times out closes its connections, so a lost peer is the faintest echo.
+      const Echo echo = EchoOf(rank);
+      const std::tuple order(echo != Echo::kNone, echo == Echo::kPeerLost, rank.failed_at_ms());
+      if (blame.first != nullptr && order >= earliest) continue;
+      blame = {.node = &node, .first = &rank};
+      earliest = order;
     }
   }
   return blame;
@@ -169,6 +187,60 @@ Blame BlameByRuntimes(const proto::Report& report) {
   return {};
 }
 
+// `echo` is of the first rank to fail, if any did. The kind is NONE if the ranks' places explain
+// nothing.
+Blame BlameByStandstill(const proto::Report& report, Echo echo) {
+  using Kind = Standstill::Kind;
+  Standstill standstill = DiagnoseStandstill(report);
+  const bool is_hang = report.has_silence() || echo == Echo::kTimedOut;
+  // Where the others happened to be says nothing about a broken connection.
+  const bool is_explained = echo == Echo::kPeerLost ? !standstill.finished.empty() &&
+                                                          (standstill.kind == Kind::kLeftEarly ||
+                                                           standstill.kind == Kind::kDiverged)
+                            : is_hang ? report.has_silence() || AllRanks(report).size() > 1
+                                      : standstill.kind == Kind::kDiverged;
+  if (!is_explained) return {};
+  Blame blame = BlameRanks(report,
+                           standstill.kind == Kind::kLeftEarly ? proto::Verdict::EXIT
+                           : is_hang                           ? proto::Verdict::HANG
+                                                               : proto::Verdict::MISMATCH,
+                           standstill.ranks);
+  blame.standstill = std::move(standstill);
+  return blame;
+}
+
+// A broken GPU makes its rank fail in any way, or hang while the others fail.
+Blame BlameHardware(const proto::Report& report) {
+  std::vector<int> ranks;
+  for (const proto::Node& node : report.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      const proto::Gpu* gpu = GpuOf(node, rank);
+      if (gpu != nullptr && HasHardwareFault(node, *gpu)) ranks.push_back(rank.rank());
+    }
+  }
+  return ranks.empty() ? Blame() : BlameRanks(report, proto::Verdict::GPU_ERROR, std::move(ranks));
+}
+
+// For an attempt in which a rank failed, and nothing better explains that.
+void BlameFirstFailure(const proto::Report& report, Blame& blame) {
+  blame.kind = KindOf(*blame.first);
+  if (FindOomKill(*blame.node, *blame.first) != nullptr) {
+    blame.kind = proto::Verdict::OUT_OF_MEMORY;
+  } else if (HasKernelFault(*blame.node, *blame.first)) {
+    blame.kind = proto::Verdict::GPU_ERROR;
+  } else if (blame.kind == proto::Verdict::EXIT || LostAPeer(*blame.first)) {
+    PreferEarlierChildCrash(report, blame);
+  }
+  if (blame.kind == proto::Verdict::CRASH && blame.crash == nullptr)
+    blame.crash = FindCrash(*blame.first);
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank == blame.first || (rank->has_failed_at_ms() && blame.first->has_failed_at_ms() &&
+                                FailedAlike(*rank, *blame.first))) {
+      blame.culprits.push_back(rank->rank());
+    }
+  }
+}
+
 Blame BlameLiveChild(const proto::Report& report) {
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
@@ -184,28 +256,6 @@ Blame BlameLiveChild(const proto::Report& report) {
 }
 
 }  // namespace
-
-bool LostAPeer(const proto::Rank& rank) {
-  // From Gloo, PyTorch's store, NCCL and our id broker.
-  static const LazyRE2 kPeerLost = {
-      "Connection (reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|remote process exited|"
-      "has exited, so it cannot join"};
-  constexpr int kLastLines = 6;
-  if (rank.runtime().failure() != proto::Runtime::NONE) return !FailedInRuntime(rank);
-  // No lost connection makes a process read a bad address, or has it killed.
-  const int signal = rank.process().has_fault() ? rank.process().fault().signal().number()
-                                                : rank.ending().signal();
-  return (signal == 0 || signal == SIGABRT) &&
-         std::ranges::any_of(
-             rank.stderr_tail() | std::views::reverse | std::views::take(kLastLines),
-             [](const std::string& line) { return RE2::PartialMatch(line, *kPeerLost); });
-}
-
-bool FailedInRuntime(const proto::Rank& rank) {
-  const proto::Runtime::FailureKind kind = rank.runtime().failure();
-  return kind == proto::Runtime::GPU_ERROR || kind == proto::Runtime::SIGNAL ||
-         kind == proto::Runtime::PROGRAM;
-}
 
 int ShellStatus(const proto::Ending& ending) {
   return ending.has_signal() ? 128 + ending.signal() : ending.exit_code();
@@ -232,22 +282,17 @@ Blame AssignBlame(const proto::Report& report) {
   if (report.has_mismatch()) {
     return BlameRanks(report, proto::Verdict::MISMATCH, OddOnesOut(report.mismatch()));
   }
-  if (blame.first == nullptr || LostAPeer(*blame.first)) {
+  if (blame.first != nullptr || report.has_silence() || report.has_stall()) {
+    if (Blame broken = BlameHardware(report); broken.first != nullptr) return broken;
+  }
+  const Echo echo = blame.first == nullptr ? Echo::kNone : EchoOf(*blame.first);
+  if (blame.first == nullptr || echo != Echo::kNone) {
     if (Blame lost = BlameLostNodes(report); lost.first != nullptr) return lost;
-    if (blame.first == nullptr || report.has_stall()) return BlameByRuntimes(report);
+    if (report.has_stall() || (blame.first == nullptr && !report.has_silence()))
+      return BlameByRuntimes(report);
+    if (Blame held_up = BlameByStandstill(report, echo); held_up.standstill) return held_up;
   }
-
-  blame.kind = KindOf(*blame.first);
-  if (blame.kind == proto::Verdict::CRASH) blame.crash = FindCrash(*blame.first);
-  if (blame.kind == proto::Verdict::EXIT || LostAPeer(*blame.first)) {
-    PreferEarlierChildCrash(report, blame);
-  }
-  for (const proto::Rank* rank : AllRanks(report)) {
-    if (rank == blame.first || (rank->has_failed_at_ms() && blame.first->has_failed_at_ms() &&
-                                FailedAlike(*rank, *blame.first))) {
-      blame.culprits.push_back(rank->rank());
-    }
-  }
+  BlameFirstFailure(report, blame);
   return blame;
 }
 

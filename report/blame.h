@@ -3,9 +3,11 @@
 #ifndef RANKWATCH_REPORT_BLAME_H_
 #define RANKWATCH_REPORT_BLAME_H_
 
+#include <optional>
 #include <vector>
 
 #include "proto/report.pb.h"
+#include "report/standstill.h"
 
 namespace rankwatch {
 
@@ -22,17 +24,13 @@ struct Blame {
   const proto::Process* crash = nullptr;
   // The cause is the report's stall.
   bool stalled = false;
+  // The cause was found from where the ranks stood.
+  std::optional<Standstill> standstill;
   // `first`, and the ranks that failed by themselves in the same way.
   std::vector<int> culprits;
 };
 
 Blame AssignBlame(const proto::Report& report);
-
-// Whether the rank's last words are about losing a peer, which makes its failure an echo.
-bool LostAPeer(const proto::Rank& rank);
-
-// Whether the rank's runtime met a failure that lies with this rank.
-bool FailedInRuntime(const proto::Rank& rank);
 
 // What a shell would make of this ending.
 int ShellStatus(const proto::Ending& ending);

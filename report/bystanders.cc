@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "report/evidence.h"
 #include "report/runtime_text.h"
-#include "report/stack_text.h"
+#include "report/waiting.h"
 
 namespace rankwatch {
 namespace {
@@ -35,19 +35,24 @@ bool IsWorthALine(const proto::Report& report, const proto::Rank& rank) {
 }
 
 Situation SituationOf(const proto::Report& report, const proto::Rank& rank) {
-  const proto::Process& process = rank.process();
-  const std::string position =
-      process.threads().empty() ? "" : DescribePosition(process, process.threads(0));
+  const std::string position = PlaceOf(rank);
   Situation situation = {"stopped by rankwatch" + (position.empty() ? "" : " in " + position)};
-  if (!rank.has_runtime()) return situation;
+  const bool has_one_culprit = report.verdict().ranks_size() == 1 && !report.has_mismatch() &&
+                               report.verdict().ranks(0) != rank.rank();
+  const auto waits_in = [&](const std::string& call, bool for_it) {
+    situation.where = absl::StrCat(for_it ? "waiting for it in " : "waiting in ", call,
+                                   position.empty() ? "" : ", at ", position);
+  };
+  if (!rank.has_runtime()) {
+    if (RunningCollective(rank) != nullptr || WaitsForPeers(rank.process())) {
+      waits_in(NameAwaitedCall(rank), has_one_culprit);
+    }
+    return situation;
+  }
 
   if (const proto::Collective* pending = PendingCollective(rank)) {
-    const bool has_one_cause = report.verdict().ranks_size() == 1 && !report.has_mismatch() &&
-                               report.verdict().ranks(0) != rank.rank() &&
-                               pending->communicator() == "world" && !pending->point_to_point();
-    situation.where =
-        absl::StrCat(has_one_cause ? "waiting for it in " : "waiting in ", NameCollective(*pending),
-                     position.empty() ? "" : ", at ", position);
+    waits_in(NameCollective(*pending),
+             has_one_culprit && pending->communicator() == "world" && !pending->point_to_point());
   } else if (rank.runtime().state() == proto::Runtime::LEFT) {
     situation.where = "done";
   }

@@ -14,22 +14,29 @@ std::vector<const proto::Rank*> AllRanks(const proto::Report& report) {
   return ranks;
 }
 
-const proto::Rank* FirstCulprit(const proto::Report& report) {
-  if (!report.verdict().has_first_rank()) return nullptr;
+const proto::Rank* FindRank(const proto::Report& report, int number) {
   for (const proto::Rank* rank : AllRanks(report)) {
-    if (rank->rank() == report.verdict().first_rank()) return rank;
+    if (rank->rank() == number) return rank;
   }
   return nullptr;
+}
+
+const proto::Rank* FirstCulprit(const proto::Report& report) {
+  const proto::Verdict& verdict = report.verdict();
+  return verdict.has_first_rank() ? FindRank(report, verdict.first_rank()) : nullptr;
+}
+
+const proto::Process* FindProcess(const proto::Rank& rank, int pid) {
+  for (const proto::Process& child : rank.crashed_children()) {
+    if (child.pid() == pid) return &child;
+  }
+  return rank.process().pid() == pid ? &rank.process() : nullptr;
 }
 
 const proto::Process* CrashedProcess(const proto::Report& report) {
   const proto::Rank* rank = FirstCulprit(report);
   if (rank == nullptr || !report.verdict().has_crashed_pid()) return nullptr;
-  const int pid = report.verdict().crashed_pid();
-  for (const proto::Process& child : rank->crashed_children()) {
-    if (child.pid() == pid) return &child;
-  }
-  return rank->process().pid() == pid ? &rank->process() : nullptr;
+  return FindProcess(*rank, report.verdict().crashed_pid());
 }
 
 const proto::Module* ModuleOf(const proto::Process& process, const proto::Frame& frame) {
@@ -51,6 +58,15 @@ std::string DescribeEnding(const proto::Rank& rank) {
   if (!ending.has_signal()) return absl::StrCat("exited with code ", ending.exit_code());
   return absl::StrCat("ended by ", SignalName(ending.signal()),
                       ending.core_dumped() ? " (core dumped)" : "");
+}
+
+std::string AtStep(const proto::Rank& rank) {
+  return rank.has_last_step() ? absl::StrCat(" at step ", rank.last_step()) : "";
+}
+
+std::string FormatMicroseconds(int64_t microseconds) {
+  return microseconds < 10000 ? absl::StrFormat("%.1f ms", static_cast<double>(microseconds) / 1000)
+                              : FormatMilliseconds(microseconds / 1000);
 }
 
 std::string FormatMilliseconds(int64_t milliseconds) {

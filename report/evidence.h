@@ -13,8 +13,14 @@ namespace rankwatch {
 // All ranks of all nodes. They point into `report`, as do the results below.
 std::vector<const proto::Rank*> AllRanks(const proto::Report& report);
 
+// Null if there is no such rank.
+const proto::Rank* FindRank(const proto::Report& report, int number);
+
 // The rank that the verdict's summary is about, or null.
 const proto::Rank* FirstCulprit(const proto::Report& report);
+
+// The rank's own process or a crashed child of it, or null.
+const proto::Process* FindProcess(const proto::Rank& rank, int pid);
 
 // The process whose crash the verdict is about, or null.
 const proto::Process* CrashedProcess(const proto::Report& report);
@@ -28,8 +34,12 @@ std::string DescribeSender(const proto::Sender& sender);
 // "exited with code 3", "ended by SIGSEGV (core dumped)", "never started"...
 std::string DescribeEnding(const proto::Rank& rank);
 
-// "30 s", "41 ms".
+// " at step 101", or nothing if the rank has reported none.
+std::string AtStep(const proto::Rank& rank);
+
+// "30 s", "41 ms", "2.3 ms".
 std::string FormatMilliseconds(int64_t milliseconds);
+std::string FormatMicroseconds(int64_t microseconds);
 
 }  // namespace rankwatch
 

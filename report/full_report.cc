@@ -10,8 +10,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "report/evidence.h"
+#include "report/merged_stacks.h"
+#include "report/resources.h"
 #include "report/runtime_text.h"
 #include "report/short_report.h"
 #include "report/stack_text.h"
@@ -38,6 +41,10 @@ class FullReportWriter {
   std::string Write(const proto::Report& report) {
     WriteJob(report.job());
     for (const proto::Node& node : report.nodes()) WriteNode(node);
+    if (report.job().world_size() > 1 && !report.job().still_running()) {
+      Heading("Where the ranks were, the odd ones first");
+      for (const std::string& line : DescribeMergedStacks(report)) Line(1, line);
+    }
     const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
     std::vector<const proto::Rank*> ranks = AllRanks(report);
     std::ranges::stable_partition(ranks,
@@ -80,9 +87,14 @@ class FullReportWriter {
     Line(1, "kernel: ", host.kernel());
     Line(1, "memory: ", FormatBytes(host.memory_available()), " available of ",
          FormatBytes(host.memory_total()));
+    if (host.has_memory_limit())
+      Line(1, "the job's memory limit: ", FormatBytes(host.memory_limit()));
     for (const proto::Gpu& gpu : host.gpus()) {
       Line(1, "GPU ", gpu.index(), ": ", gpu.name(), ", ", FormatBytes(gpu.memory_used()),
            " used of ", FormatBytes(gpu.memory_total()), " (", gpu.uuid(), ")");
+      if (gpu.corrected_ecc_errors() > 0)
+        Line(2, "corrected ECC errors: ", gpu.corrected_ecc_errors());
+      for (const std::string& line : DescribeGpuTrouble(node, gpu)) Line(2, line);
     }
     for (const auto& [name, version] : std::map(host.versions().begin(), host.versions().end())) {
       Line(1, name, ": ", version);
@@ -105,7 +117,9 @@ class FullReportWriter {
     if (rank.has_stopped_at_ms()) {
       Line(1, "stopped by rankwatch after ", FormatMilliseconds(rank.stopped_at_ms()));
     }
+    if (rank.has_exception()) WriteException(rank);
     if (rank.has_runtime()) WriteRuntime(rank);
+    WriteCollectives(rank.has_runtime() ? rank.runtime().collectives() : rank.traced_collectives());
     if (!rank.capture_gap().empty()) Line(1, "no stack: ", rank.capture_gap());
     if (rank.has_process()) WriteProcess(rank.process(), 1);
     for (const proto::Process& child : rank.crashed_children()) {
@@ -119,17 +133,31 @@ class FullReportWriter {
     }
   }
 
+  void WriteException(const proto::Rank& rank) {
+    const proto::Exception& exception = rank.exception();
+    Line(1, "raised ", exception.type(),
+         exception.recorded() ? ", according to its error file" : "");
+    for (const std::string_view line : absl::StrSplit(exception.message(), '\n', absl::SkipEmpty()))
+      Line(2, "| ", line);
+    const auto [first, is_new] =
+        first_rank_with_.try_emplace(FullStack({}, exception.stack()), rank.rank());
+    if (!is_new) return Line(2, "same traceback as rank ", first->second);
+    for (const std::string& line : first->first) Line(2, line);
+  }
+
   void WriteRuntime(const proto::Rank& rank) {
-    constexpr int kFinishedShown = 4;
     const proto::Runtime& runtime = rank.runtime();
     Line(1, "runtime on ", runtime.device(), ": ", DescribeDrain(rank));
     if (!runtime.failure_message().empty()) {
       Line(1, "its work ended because: ", runtime.failure_message());
     }
-    if (!runtime.collectives().empty()) Line(1, "last collectives:");
-    auto finished = std::ranges::count(runtime.collectives(), proto::Collective::DONE,
-                                       &proto::Collective::state);
-    for (const proto::Collective& call : runtime.collectives()) {
+  }
+
+  void WriteCollectives(const google::protobuf::RepeatedPtrField<proto::Collective>& calls) {
+    constexpr int kFinishedShown = 4;
+    if (!calls.empty()) Line(1, "last collectives:");
+    auto finished = std::ranges::count(calls, proto::Collective::DONE, &proto::Collective::state);
+    for (const proto::Collective& call : calls) {
       if (call.state() == proto::Collective::DONE && finished-- > kFinishedShown) continue;
       Line(2, call.communicator(), " #", call.sequence(), " ", call.call(), ": ",
            absl::AsciiStrToLower(proto::Collective::State_Name(call.state())));
@@ -183,6 +211,7 @@ class FullReportWriter {
 
   std::string text_;
   std::map<std::vector<std::string>, int> first_thread_with_;
+  std::map<std::vector<std::string>, int> first_rank_with_;
   std::set<std::string> modules_;
   std::set<int> lost_;  // Nothing is known of these ranks.
 };

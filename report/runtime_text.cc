@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "base/text.h"
 #include "report/evidence.h"
 
@@ -106,10 +105,7 @@ std::string DescribeDrain(const proto::Rank& rank) {
                             ? "it was frozen, and was killed so that its peers could abort"
                             : "it ended before it could");
   }
-  const double milliseconds = static_cast<double>(runtime.drain_us()) / 1000;
-  return "aborted and drained in " + (milliseconds < 10
-                                          ? absl::StrFormat("%.1f ms", milliseconds)
-                                          : FormatMilliseconds(runtime.drain_us() / 1000));
+  return "aborted and drained in " + FormatMicroseconds(runtime.drain_us());
 }
 
 }  // namespace rankwatch

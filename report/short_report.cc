@@ -6,15 +6,21 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "report/bystanders.h"
 #include "report/evidence.h"
 #include "report/stack_text.h"
+#include "report/waiting.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr size_t kStackLines = 16;
+constexpr size_t kMaxLines = 40;
+constexpr size_t kStackLines = 18;
+constexpr size_t kMessageLines = 4;
+constexpr int kBystanderLines = 5;
+constexpr int kAdviceLines = 3;
 constexpr int kOutputLines = 12;
 constexpr int kEvidenceLines = 6;
 constexpr size_t kGapLines = 3;
@@ -67,6 +73,46 @@ Lines Gaps(const proto::Report& report, const proto::Process* crash) {
   return lines;
 }
 
+// What the summary had no room for. The end matters most, since a quoted traceback ends in its
+// cause.
+Lines RestOfMessage(const proto::Exception& exception, const std::string& summary) {
+  Lines lines = absl::StrSplit(exception.message(), '\n', absl::SkipWhitespace());
+  if (!lines.empty() && summary.find(lines.front()) != std::string::npos)
+    lines.erase(lines.begin());
+  if (lines.size() > kMessageLines) lines.erase(lines.begin(), lines.end() - kMessageLines);
+  for (std::string& line : lines) line.insert(0, "| ");
+  return lines;
+}
+
+// The culprit's stack or, without one, its last output.
+Lines Scene(const proto::Report& report, size_t max_lines) {
+  const proto::Process* crash = CrashedProcess(report);
+  if (crash != nullptr && !crash->threads().empty())
+    return BriefStack(*crash, crash->threads(0), max_lines);
+  const proto::Rank* culprit = FirstCulprit(report);
+  if (culprit == nullptr) return {};
+  if (culprit->has_exception()) {
+    const Lines message = RestOfMessage(culprit->exception(), report.verdict().summary());
+    Lines lines = BriefStack({}, culprit->exception().stack(), max_lines - message.size());
+    lines.insert(lines.begin(), message.begin(), message.end());
+    return lines;
+  }
+  const proto::Verdict::Kind kind = report.verdict().kind();
+  const proto::Thread* main = MainThread(culprit->process());
+  const bool place_matters =
+      kind == proto::Verdict::HANG || (kind == proto::Verdict::MISMATCH && !report.has_mismatch());
+  return main != nullptr && place_matters ? BriefStack(culprit->process(), *main, max_lines)
+                                          : LastOutput(*culprit);
+}
+
+std::string DescribeSignature(const proto::Report& report) {
+  std::string text = "signature " + report.verdict().signature();
+  const int count = report.same_failures_size();
+  if (count > 0) absl::StrAppend(&text, ": the same failure as in ", report.same_failures(0));
+  if (count > 1) absl::StrAppend(&text, " and ", count - 1, " more");
+  return text;
+}
+
 void AppendParagraph(const Lines& lines, std::string& text) {
   if (lines.empty()) return;
   text += '\n';
@@ -84,27 +130,19 @@ std::string RenderShortReport(const proto::Report& report, const ShortReportOpti
   if (options.colour) text = absl::StrCat(stopped ? "\x1b[1m" : "\x1b[1;31m", text, "\x1b[0m");
   text += '\n';
 
-  const proto::Process* crash = CrashedProcess(report);
-  if (crash != nullptr && !crash->threads().empty()) {
-    AppendParagraph(BriefStack(*crash, crash->threads(0), kStackLines), text);
-  } else if (const proto::Rank* culprit = FirstCulprit(report);
-             verdict.kind() == proto::Verdict::HANG && culprit != nullptr &&
-             !culprit->process().threads().empty()) {
-    AppendParagraph(BriefStack(culprit->process(), culprit->process().threads(0), kStackLines),
-                    text);
-  } else if (culprit != nullptr) {
-    AppendParagraph(LastOutput(*culprit), text);
-  }
-
   Lines closing;
   const auto add = [&](const auto& lines) {
     for (const std::string& line : lines) closing.push_back(line);
   };
   if (stopped) closing.push_back(HowTheRanksStopped(report));
   add(verdict.evidence() | std::views::take(kEvidenceLines));
-  add(DescribeBystanders(report));
-  add(Gaps(report, crash));
-  for (const std::string& advice : verdict.advice()) closing.push_back("next: " + advice);
+  add(DescribeBystanders(report) | std::views::take(kBystanderLines));
+  add(Gaps(report, CrashedProcess(report)));
+  for (const std::string& advice : verdict.advice() | std::views::take(kAdviceLines))
+    closing.push_back("next: " + advice);
+  if (!stopped && !verdict.signature().empty()) closing.push_back(DescribeSignature(report));
+  // The summary, the path and two blank lines take the rest.
+  AppendParagraph(Scene(report, std::min(kStackLines, kMaxLines - 4 - closing.size())), text);
   AppendParagraph(closing, text);
   if (!options.full_report_path.empty()) {
     absl::StrAppend(&text, closing.empty() ? "\n" : "",

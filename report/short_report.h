@@ -13,7 +13,7 @@ struct ShortReportOptions {
   bool colour = false;
 };
 
-// One screen that starts with the answer. Safe for a terminal, whatever the report holds.
+// At most 40 lines, which start with the answer. Safe for a terminal, whatever the report holds.
 std::string RenderShortReport(const proto::Report& report, const ShortReportOptions& options);
 
 }  // namespace rankwatch

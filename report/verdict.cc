@@ -12,17 +12,24 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "report/blame.h"
+#include "report/echoes.h"
 #include "report/evidence.h"
+#include "report/resources.h"
 #include "report/runtime_text.h"
+#include "report/signature.h"
+#include "report/standstill_text.h"
+#include "report/traceback.h"
+#include "report/waiting.h"
 
 namespace rankwatch {
 namespace {
 
+constexpr int kHangStatus = 124;
+constexpr int kStragglersNamed = 2;
+
 // "rank 2 crashed at step 101"
 std::string Opening(const proto::Rank& rank, std::string_view what_happened) {
-  std::string text = absl::StrCat("rank ", rank.rank(), " ", what_happened);
-  if (rank.has_last_step()) absl::StrAppend(&text, " at step ", rank.last_step());
-  return text;
+  return absl::StrCat("rank ", rank.rank(), " ", what_happened, AtStep(rank));
 }
 
 // " (node-a, pid 4121, thread "loader-1")"
@@ -80,6 +87,10 @@ void AdviseOnFault(const proto::Process& process, proto::Verdict& verdict) {
     verdict.add_advice("the signal came from outside, so the stack only shows where it was");
   } else if (fault.signal().number() == SIGILL) {
     verdict.add_advice("if this is no deliberate trap, the code was built for another processor");
+  } else {
+    verdict.add_advice(
+        "start at the first frame of your own code; `rankwatch bundle` packs all this for a bug "
+        "report");
   }
 }
 
@@ -89,6 +100,7 @@ void ExplainCrash(const Blame& blame, bool still_running, proto::Verdict& verdic
     verdict.set_summary(absl::StrCat(Opening(rank, "crashed"), ": ",
                                      SignalName(rank.ending().signal()), Whereabouts(blame)));
     verdict.add_evidence("there is no stack: " + rank.capture_gap());
+    verdict.add_advice("a core dump would show where: run again after `ulimit -c unlimited`");
     return;
   }
   const proto::Fault& fault = blame.crash->fault();
@@ -127,13 +139,84 @@ void ExplainKill(const Blame& blame, proto::Verdict& verdict) {
     absl::StrAppend(&how, " from ", DescribeSender(rank.outside_signal().sender()));
   }
   verdict.set_summary(Opening(rank, how) + Whereabouts(blame));
-  if (!rank.injected().empty()) return;
+  if (!rank.injected().empty()) return verdict.add_advice("run without --inject to end the drill");
   verdict.add_evidence("rankwatch did not send that signal");
-  if (signal == SIGKILL) {
-    verdict.add_advice(
-        "SIGKILL has no visible sender; look for the kernel's out-of-memory killer in dmesg, and "
-        "at the scheduler's limits");
+  if (signal != SIGKILL) return verdict.add_advice("find out why that signal was sent");
+  verdict.add_evidence("the kernel counted no kill for want of memory");
+  verdict.add_advice(
+      "SIGKILL has no visible sender; look at the scheduler's limits, at memory killers such as "
+      "earlyoom, and in dmesg");
+}
+
+void AddEvidence(const std::vector<std::string>& lines, proto::Verdict& verdict) {
+  for (const std::string& line : lines) verdict.add_evidence(line);
+}
+
+void ExplainOutOfMemory(const Blame& blame, proto::Verdict& verdict) {
+  const proto::Rank& rank = *blame.first;
+  const proto::OomKill& kill = *FindOomKill(*blame.node, rank);
+  const proto::Host& host = blame.node->host();
+  verdict.set_summary(absl::StrCat(
+      rank.ending().signal() == SIGKILL ? "" : "a child of ",
+      Opening(rank, kill.has_pid() ? "was killed" : "was probably killed"), ": out of memory, at ",
+      host.has_memory_limit() ? "a limit of " + FormatBytes(host.memory_limit())
+                              : "the host's or a limit",
+      Whereabouts(blame)));
+  verdict.add_evidence(
+      kill.has_pid()
+          ? "the kernel's log names it as the victim"
+          : absl::StrCat(kill.source(), " counted a kill just then, but names no victim"));
+  AddEvidence(DescribeHostMemory(*blame.node, rank), verdict);
+  verdict.add_advice(
+      "ask for more memory, or use fewer ranks or loader workers on a node; steady growth is a "
+      "leak");
+}
+
+void ExplainException(const Blame& blame, proto::Verdict& verdict) {
+  constexpr size_t kLongestMessage = 160;
+  const proto::Rank& rank = *blame.first;
+  const proto::Exception& exception = rank.exception();
+  verdict.set_summary(absl::StrCat(Opening(rank, "raised"), ": ",
+                                   Ellipsize(SummarizeException(exception), kLongestMessage),
+                                   Whereabouts(blame)));
+  for (const std::string& cause : exception.causes())
+    verdict.add_evidence("it followed from " + cause);
+  if (rank.process().has_fault()) {
+    verdict.add_evidence("it then crashed on its way out: " + DescribeFault(rank.process()));
+    verdict.set_exit_status(1);
+  } else if (rank.has_stopped_at_ms()) {
+    proto::Rank exiting = rank;
+    exiting.clear_exception();
+    const std::string place = PlaceOf(exiting);
+    verdict.add_evidence(absl::StrCat(
+        "it had not exited ", FormatMilliseconds(rank.stopped_at_ms() - exception.at_ms()),
+        " later, and was stopped", place.empty() ? "" : " in ", place));
   }
+  verdict.add_advice(absl::StrContains(exception.message(), "out of memory")
+                         ? "use smaller batches, and check what else holds memory on that GPU"
+                         : "start at the first frame of your own code");
+}
+
+// The summary is the gravest trouble, and the rest is evidence.
+void ExplainGpuFault(const Blame& blame, const proto::Gpu& gpu, proto::Verdict& verdict) {
+  std::vector<std::string> trouble = DescribeGpuTrouble(*blame.node, gpu);
+  verdict.set_summary(absl::StrCat(Opening(*blame.first, "had a GPU error"), ": ", trouble.front(),
+                                   Whereabouts(blame)));
+  trouble.front() =
+      blame.first->has_exception() ? "it raised " + SummarizeException(blame.first->exception())
+      : blame.first->runtime().failure_message().empty() ? "it " + DescribeEnding(*blame.first)
+                                                         : blame.first->runtime().failure_message();
+  AddEvidence(trouble, verdict);
+  verdict.add_advice(AdviseOnGpu(*blame.node, gpu));
+  verdict.set_hardware_fault(HasHardwareFault(*blame.node, gpu));
+}
+
+void ExplainStandstill(const proto::Report& report, const Blame& blame, proto::Verdict& verdict) {
+  const StandstillText text = DescribeStandstill(report, *blame.standstill);
+  verdict.set_summary(text.summary + (blame.first == nullptr ? "" : Whereabouts(blame)));
+  AddEvidence(text.evidence, verdict);
+  verdict.add_advice(text.advice);
+  verdict.set_exit_status(blame.kind == proto::Verdict::HANG ? kHangStatus : 1);
 }
 
 void ExplainExit(const Blame& blame, proto::Verdict& verdict) {
@@ -142,6 +225,10 @@ void ExplainExit(const Blame& blame, proto::Verdict& verdict) {
       rank.start_error().empty()
           ? Opening(rank, DescribeEnding(rank)) + Whereabouts(blame)
           : absl::StrCat(Opening(rank, "could not be started"), ": ", rank.start_error()));
+  if (!rank.start_error().empty())
+    return verdict.add_advice("check the program's first line and its permissions");
+  verdict.add_evidence("it ended by itself, before any signal from rankwatch");
+  verdict.add_advice("its last output may say why; the rest is in its logs");
 }
 
 void ExplainRuntimeFailure(const Blame& blame, proto::Verdict& verdict) {
@@ -149,7 +236,7 @@ void ExplainRuntimeFailure(const Blame& blame, proto::Verdict& verdict) {
   const bool is_gpu = blame.kind == proto::Verdict::GPU_ERROR;
   verdict.set_summary(absl::StrCat(Opening(*blame.first, is_gpu ? "had a GPU error" : "gave up"),
                                    ": ", runtime.failure_message(), Whereabouts(blame)));
-  if (!is_gpu) return;
+  if (!is_gpu) return verdict.add_advice("that is the program's own reason; its logs may say more");
   verdict.add_evidence("it ran on " + runtime.device());
   verdict.add_advice(
       "CUDA reports a kernel's fault at a later call; compute-sanitizer finds the kernel, and an "
@@ -157,7 +244,6 @@ void ExplainRuntimeFailure(const Blame& blame, proto::Verdict& verdict) {
 }
 
 void ExplainStall(const proto::Stall& stall, const Blame& blame, proto::Verdict& verdict) {
-  constexpr int kHangStatus = 124;
   verdict.set_summary(DescribeStall(stall) + (blame.first == nullptr ? "" : Whereabouts(blame)));
   if (stall.has_timeout_ms()) {
     verdict.set_exit_status(kHangStatus);
@@ -206,6 +292,7 @@ void ExplainFailure(const proto::Report& report, const Blame& blame, proto::Verd
   if (blame.first != nullptr) verdict.set_first_rank(blame.first->rank());
   verdict.set_exit_status(ExitStatusOf(blame.first));
   if (blame.stalled) return ExplainStall(report.stall(), blame, verdict);
+  if (blame.standstill) return ExplainStandstill(report, blame, verdict);
   if (blame.kind == proto::Verdict::MISMATCH) {
     verdict.set_summary(DescribeMismatch(report.mismatch()));
     return verdict.add_advice(
@@ -214,22 +301,49 @@ void ExplainFailure(const proto::Report& report, const Blame& blame, proto::Verd
   if (blame.kind == proto::Verdict::NODE_LOST) {
     verdict.set_summary(absl::StrCat("node ", blame.node->host().name(), " was lost, with ",
                                      FormatRanks(blame.culprits)));
-    return verdict.add_evidence("its agent's connection closed");
+    verdict.add_evidence("its agent's connection closed");
+    return verdict.add_advice("look at that node's own logs, and at the scheduler's");
+  }
+  const proto::Gpu* gpu = GpuOf(*blame.node, *blame.first);
+  if (blame.kind == proto::Verdict::GPU_ERROR && gpu != nullptr &&
+      !AdviseOnGpu(*blame.node, *gpu).empty()) {
+    return ExplainGpuFault(blame, *gpu, verdict);
   }
 
   if (blame.kind == proto::Verdict::CRASH) {
     ExplainCrash(blame, report.job().still_running(), verdict);
   } else if (blame.kind == proto::Verdict::KILLED) {
     ExplainKill(blame, verdict);
+  } else if (blame.kind == proto::Verdict::OUT_OF_MEMORY) {
+    ExplainOutOfMemory(blame, verdict);
+  } else if (blame.kind == proto::Verdict::EXCEPTION) {
+    ExplainException(blame, verdict);
   } else if (blame.first->runtime().failure() > proto::Runtime::ELSEWHERE) {
     ExplainRuntimeFailure(blame, verdict);
   } else {
     ExplainExit(blame, verdict);
   }
+  if (gpu != nullptr) AddEvidence(DescribeGpuTrouble(*blame.node, *gpu), verdict);
   if (LostAPeer(*blame.first)) {
     verdict.add_evidence(
         "its last words are about losing a peer, so the cause may be another rank");
   }
+}
+
+std::string DescribeLaterFailure(const proto::Rank& rank) {
+  const std::string ending =
+      rank.has_exception() ? "raised " + rank.exception().type() : DescribeEnding(rank);
+  switch (EchoOf(rank)) {
+    case Echo::kPeerLost:
+      return "lost a peer and " + ending;
+    case Echo::kTimedOut:
+      return "timed out waiting, and " + ending;
+    case Echo::kCallsDiffer:
+      return "got data for another call, and " + ending;
+    case Echo::kNone:
+      break;
+  }
+  return "failed later, perhaps as a result: " + ending;
 }
 
 // Ranks other than the first culprit, and what the teardown had to do.
@@ -243,11 +357,10 @@ void ExplainTheRest(const proto::Report& report, const Blame& blame, proto::Verd
         ranks_by_fate[fate].push_back(rank.rank());
       };
       if (!rank.injected().empty()) note("was struck by --inject " + rank.injected());
-      if (is_culprit && &rank != blame.first && rank.has_failed_at_ms()) {
+      if (is_culprit && &rank != blame.first && rank.has_failed_at_ms() && !blame.standstill) {
         note("failed in the same way");
       } else if (!is_culprit && rank.has_failed_at_ms() && blame.stop_signal == nullptr) {
-        note((LostAPeer(rank) ? "lost a peer and " : "failed later, perhaps as a result: ") +
-             DescribeEnding(rank));
+        note(DescribeLaterFailure(rank));
       }
       if (rank.force_killed() && !rank.has_ending()) {
         note("survived SIGKILL, stuck in the kernel, and may still hold resources");
@@ -285,6 +398,11 @@ proto::Verdict Decide(const proto::Report& report) {
     ExplainFailure(report, blame, verdict);
   }
   ExplainTheRest(report, blame, verdict);
+  for (const proto::Straggler& straggler :
+       report.stragglers() | std::views::take(kStragglersNamed)) {
+    verdict.add_evidence(DescribeStraggler(straggler));
+  }
+  verdict.set_signature(SignatureOf(report, verdict));
   return verdict;
 }
 

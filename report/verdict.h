@@ -6,7 +6,8 @@
 namespace rankwatch {
 
 // Says why an attempt ended, from the evidence in `report`; its `verdict` is ignored. The kind is
-// NONE if the attempt succeeded. Needs no symbols, and gives the same answer with them.
+// NONE if the attempt succeeded. Symbols can sharpen who is blamed for a hang; the kind and
+// the exit status do not need them.
 proto::Verdict Decide(const proto::Report& report);
 
 }  // namespace rankwatch

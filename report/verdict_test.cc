@@ -35,7 +35,8 @@ TEST(VerdictTest, TheFirstFailureIsTheCulpritAndLaterOnesAreNamedAsEchoes) {
   EXPECT_THAT(verdict.ranks(), ElementsAre(1));
   EXPECT_EQ(verdict.exit_status(), 3);
   EXPECT_THAT(verdict.evidence(),
-              ElementsAre("rank 0 failed later, perhaps as a result: exited with code 1"));
+              ElementsAre("it ended by itself, before any signal from rankwatch",
+                          "rank 0 failed later, perhaps as a result: exited with code 1"));
 }
 
 TEST(VerdictTest, RanksShareTheBlameOnlyIfTheyFailedAlike) {

@@ -47,6 +47,10 @@ def functions(thread):
     return [symbol["function"] for frame in thread["frames"] for symbol in frame["symbols"]]
 
 
+def python_calls(thread):
+    return [frame["symbols"][0]["function"] for frame in thread["frames"] if frame["python"]]
+
+
 def assert_in_order(thread, *names):
     remaining = iter(functions(thread))
     assert all(any(name in f for f in remaining) for name in names), (names, functions(thread))

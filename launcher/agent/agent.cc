@@ -12,13 +12,15 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "launcher/agent/attempt.h"
+#include "launcher/agent/detachment.h"
 #include "launcher/agent/emulated_nodes.h"
+#include "launcher/agent/publisher.h"
 #include "launcher/agent/signal_source.h"
 #include "launcher/coordinator/coordinator_host.h"
 #include "launcher/host/ports.h"
 #include "launcher/installation.h"
+#include "launcher/output/live_job.h"
 #include "report/redactor.h"
-#include "report/short_report.h"
 
 namespace rankwatch {
 namespace {
@@ -77,6 +79,7 @@ class Agent {
   absl::StatusOr<int> Run(SignalSource& signals) {
     const JobSpec& spec = services_.spec;
     for (const std::string& warning : spec.warnings) console_.Warn(warning);
+    for (const std::string& note : spec.notes) console_.Say(note);
     CoordinatorLink::Handlers handlers = {
         .on_message = std::bind_front(&Agent::OnMessage, this),
         .on_lost = [this] { GiveUp("the coordinator was lost"); }};
@@ -86,6 +89,8 @@ class Agent {
           CoordinatorHost * host,
           CoordinatorHost::Start(services_.loop, {.node_count = spec.node_count,
                                                   .max_restarts = spec.max_restarts,
+                                                  .hangs = {ToMilliseconds(spec.hang_timeout),
+                                                            ToMilliseconds(spec.hang_warning)},
                                                   .job = DescribeJob(spec, services_.job_start)}));
       services_.coordinator_target = host->target();
       link_ = &host->Connect(std::move(handlers));
@@ -112,6 +117,8 @@ class Agent {
     message.mutable_join()->set_host_name(spec.host_name);
     link_->Send(std::move(message));
     if (spec.node != 0) return;
+    const RunLog::File live = log_.Create(kLiveJobFile);
+    log_.Append(live, DescribeLiveJob(services_.coordinator_target, ToMilliseconds(spec.grace)));
     if (const absl::Status status = emulated_.Start(); !status.ok()) {
       return GiveUp(status.message());
     }
@@ -140,7 +147,13 @@ class Agent {
         }
         return;
       case proto::CoordinatorMessage::kReport:
-        return Publish(message.report());
+        return publisher_.Add(message.report());
+      case proto::CoordinatorMessage::kSurvey:
+        if (attempts_.contains(message.attempt()))
+          attempts_.at(message.attempt()).Survey(message.survey());
+        return;
+      case proto::CoordinatorMessage::kNotice:
+        return ShowNotice(message.attempt(), message.notice());
       case proto::CoordinatorMessage::kExitStatus:
         exit_status_ = message.exit_status();
         last_call_ = services_.loop.After(kNodeExitTimeout, [this] { services_.loop.Quit(); });
@@ -188,6 +201,10 @@ class Agent {
       absl::StrAppend(&line, "; logs are in ", log_.folder().string());
     }
     console_.Say(line);
+    if (attempt == 0 && services_.spec.detached) {
+      log_.Drain();  // The commands for a live job need its file.
+      ReportDetachedStart(log_.folder());
+    }
   }
 
   void OnSignal(proto::Signal signal, SignalPolicy::Route route) {
@@ -221,19 +238,12 @@ class Agent {
     if (hurry_) attempt.Hurry();
   }
 
-  void Publish(const proto::Report& report) {
-    const proto::Verdict& verdict = report.verdict();
-    log_.Record("verdict", {.attempt = report.job().attempt(),
-                            .exit_status = verdict.exit_status(),
-                            .detail = absl::StrCat(proto::Verdict::Kind_Name(verdict.kind()), ": ",
-                                                   verdict.summary())});
-    ++reports_in_progress_;
-    log_.Store(report, [this, report](const std::filesystem::path& path) {
-      console_.Print(RenderShortReport(
-          report, {.full_report_path = path, .colour = WantsColour(STDERR_FILENO)}));
-      --reports_in_progress_;
-      QuitIfDone();
-    });
+  void ShowNotice(int attempt, const proto::Notice& notice) {
+    if (notice.lines().empty()) return;
+    log_.Record(notice.event(), {.attempt = attempt, .detail = notice.lines(0)});
+    console_.Say(notice.lines(0));
+    for (int i = 1; i < notice.lines_size(); ++i)
+      console_.Print("  " + ToPrintable(notice.lines(i)) + "\n");
   }
 
   // The guardian then kills what is left.
@@ -243,7 +253,7 @@ class Agent {
   }
 
   void QuitIfDone() {
-    if (exit_status_ && reports_in_progress_ == 0 && emulated_.all_ended()) services_.loop.Quit();
+    if (exit_status_ && publisher_.idle() && emulated_.all_ended()) services_.loop.Quit();
   }
 
   Console console_;
@@ -251,13 +261,13 @@ class Agent {
   SignalPolicy signal_policy_;
   Services services_;
   EmulatedNodes emulated_{services_, std::bind_front(&Agent::OnEmulatedNodeEnded, this)};
+  Publisher publisher_{services_, [this] { QuitIfDone(); }};
   CoordinatorLink* link_ = nullptr;
   PortReservation port_;
   std::map<int, Attempt> attempts_;  // The last is the current one; others are being explained.
   int world_size_ = 0;
   std::optional<proto::Signal> stop_signal_;
   bool hurry_ = false;
-  int reports_in_progress_ = 0;
   std::optional<int> exit_status_;
   Subscription last_call_;
 };

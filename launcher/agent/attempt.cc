@@ -6,10 +6,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "launcher/agent/exceptions.h"
 #include "launcher/host/host_state.h"
 #include "report/blame.h"
+#include "report/echoes.h"
 #include "report/evidence.h"
-#include "report/redactor.h"
 
 namespace rankwatch {
 namespace {
@@ -26,10 +27,17 @@ Attempt::Attempt(const Services& services, int number, const proto::Start& start
     : services_(services),
       number_(number),
       ledger_(start.first_rank(), services.spec.local_ranks, Clock::now()),
-      launcher_(services, number, start),
+      launcher_(services, number, start, ledger_),
       collector_(services, ledger_,
                  {.on_child_captured = std::bind_front(&Attempt::OnChildCaptured, this),
-                  .on_idle = [this] { Advance(); }}) {
+                  .on_idle = [this] { Advance(); }}),
+      progress_(
+          services, ledger_, launcher_,
+          [this](proto::Pulse pulse) {
+            if (phase_ != Phase::kRunning) return;
+            Tell([&](proto::AgentMessage& message) { message.mutable_pulse()->Swap(&pulse); });
+          }),
+      resources_(std::in_place, services, ledger_) {
   ledger_.node().mutable_host()->set_name(services_.spec.host_name);
   ledger_.node().set_grace_ms(ToMilliseconds(services_.spec.grace));
   if (services_.spec.use_shim) {
@@ -104,7 +112,10 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
   if (teardown_) return teardown_->RankEnded();
   Tell([&](proto::AgentMessage& message) { message.set_rank_ended(rank.rank()); });
   if (!rank.has_failed_at_ms()) return Advance();
-  OnRankFailed(local_rank, rank.ending().has_signal()
+  resources_->CatchUp();
+  NoteExceptionOfEnded(local_rank, launcher_, ledger_);
+  OnRankFailed(local_rank, rank.has_exception() ? "raised " + rank.exception().type()
+                           : rank.ending().has_signal()
                                ? "was killed by " + SignalName(rank.ending().signal())
                                : DescribeEnding(rank));
 }
@@ -133,13 +144,35 @@ void Attempt::OnChildCaptured(int local_rank, const proto::Process& child) {
     Tell([&](proto::AgentMessage& message) {
       proto::ChildCrash& crash = *message.mutable_child_crash();
       Complete(*crash.mutable_node() = node);
-      *crash.mutable_explanation() = std::move(explanation);
+      *crash.mutable_explanation() = Redacted(std::move(explanation));
     });
     child_explainers_.erase(id);
     Advance();
   };
   child_explainers_.try_emplace(id, services_.loop, services_.reaper, node, collector_.libraries(),
                                 report);
+}
+
+void Attempt::Survey(const proto::SurveyRequest& request) {
+  if (failed_) return;
+  const auto answer = [this, id = request.id()](proto::Node node) {
+    const Redactor redactor = MakeRedactor();
+    redactor.RedactEvidence(node);
+    for (proto::Rank& rank : *node.mutable_ranks()) {
+      for (proto::Thread& thread : *rank.mutable_process()->mutable_threads())
+        redactor.RedactSources(*thread.mutable_frames());
+    }
+    Tell([&](proto::AgentMessage& message) {
+      proto::Surveyed& surveyed = *message.mutable_surveyed();
+      surveyed.set_id(id);
+      surveyed.set_quiet_ms(ToMilliseconds(progress_.QuietTime()));
+      surveyed.mutable_evidence()->Swap(&node);
+    });
+  };
+  surveyor_.emplace(
+      services_, ledger_, request,
+      Surveyor::Handlers{.describe = [this](proto::Rank& rank) { launcher_.ReadProgress(rank); },
+                         .on_done = answer});
 }
 
 void Attempt::OnSignal(const proto::Signal& signal) {
@@ -180,6 +213,9 @@ void Attempt::Abort(const proto::Failure& failure) {
   NoteRuntimeFailures();
   phase_ = Phase::kCapturing;
   failed_ = true;
+  aborted_at_ms_ = ledger_.Elapsed(Clock::now());
+  surveyor_.reset();
+  resources_->CatchUp();
   next_launch_.Cancel();
   child_explainers_.clear();  // The attempt's own report has those crashes too.
   collector_.CollectEverything();
@@ -209,6 +245,7 @@ void Attempt::Advance() {
 void Attempt::TearDown() {
   phase_ = Phase::kTearingDown;
   NoteRuntimeFailures();
+  NoteExceptionsOfExiting(aborted_at_ms_, launcher_, ledger_);
   const auto refresh = [this](int rank) {
     launcher_.ReadProgress(*ledger_.node().mutable_ranks(rank));
   };
@@ -236,18 +273,23 @@ void Attempt::Explain() {
   explainer_.emplace(services_.loop, services_.reaper, ledger_.node(), collector_.libraries(),
                      [this](proto::Explanation explanation) {
                        Tell([&](proto::AgentMessage& message) {
-                         message.mutable_explanation()->Swap(&explanation);
+                         *message.mutable_explanation() = Redacted(std::move(explanation));
                        });
                        explainer_.reset();
                      });
 }
 
 void Attempt::End() {
-  phase_ = Phase::kEnded;
   Explain();
   launcher_.FinishOutput();
   shim_.reset();
+  resources_.reset();
   if (injector_) injector_->Finish();
+  error_files_ = ReadErrorFiles(services_.loop, launcher_, ledger_, [this] { HandOverEvidence(); });
+}
+
+void Attempt::HandOverEvidence() {
+  phase_ = Phase::kEnded;
   // Another node may yet fail, and the report should say how far these ranks got.
   if (failed_ || services_.spec.node_count > 1) Complete(ledger_.node());
   Tell([this](proto::AgentMessage& message) {
@@ -261,12 +303,24 @@ void Attempt::Complete(proto::Node& node) {
     launcher_.Describe(rank);
     if (rank.process().has_fault()) rank.clear_capture_gap();
   }
-  Redactor(services_.spec.environment, services_.spec.program.argv).RedactEvidence(node);
+  MakeRedactor().RedactEvidence(node);
+}
+
+Redactor Attempt::MakeRedactor() const {
+  return {services_.spec.environment, services_.spec.program.argv};
+}
+
+proto::Explanation Attempt::Redacted(proto::Explanation explanation) const {
+  const Redactor redactor = MakeRedactor();
+  for (proto::ModuleSymbols& module : *explanation.mutable_symbols())
+    redactor.RedactSources(*module.mutable_frames());
+  return explanation;
 }
 
 void Attempt::Tell(const std::function<void(proto::AgentMessage&)>& fill) const {
   proto::AgentMessage message;
   message.set_attempt(number_);
+  message.set_sent_at_ms(ledger_.Elapsed(Clock::now()));
   fill(message);
   services_.tell_coordinator(std::move(message));
 }

@@ -11,10 +11,14 @@
 #include "launcher/agent/explainer.h"
 #include "launcher/agent/injector.h"
 #include "launcher/agent/ledger.h"
+#include "launcher/agent/progress_watch.h"
 #include "launcher/agent/rank_launcher.h"
+#include "launcher/agent/resource_watch.h"
 #include "launcher/agent/services.h"
 #include "launcher/agent/shim_listener.h"
+#include "launcher/agent/surveyor.h"
 #include "launcher/agent/teardown.h"
+#include "report/redactor.h"
 
 namespace rankwatch {
 
@@ -31,6 +35,8 @@ class Attempt {
 
   // The coordinator's word that the attempt has failed.
   void Abort(const proto::Failure& failure);
+  // Answers the coordinator, unless the attempt fails first.
+  void Survey(const proto::SurveyRequest& request);
   // A signal to the launcher that ends the job, or warns the ranks.
   void OnSignal(const proto::Signal& signal);
   // Kills everything now.
@@ -55,6 +61,9 @@ class Attempt {
   // Starts the explainer, if that is due.
   void Explain();
   void End();
+  void HandOverEvidence();
+  Redactor MakeRedactor() const;
+  proto::Explanation Redacted(proto::Explanation explanation) const;
   // Adds the last step and output, and takes the secrets out.
   void Complete(proto::Node& node);
   void Tell(const std::function<void(proto::AgentMessage&)>& fill) const;
@@ -70,16 +79,21 @@ class Attempt {
   RankLauncher launcher_;
   std::unique_ptr<ShimListener> shim_;
   EvidenceCollector collector_;
+  ProgressWatch progress_;
+  std::optional<ResourceWatch> resources_;  // Until the end.
+  std::optional<Surveyor> surveyor_;
   std::optional<Injector> injector_;
   std::optional<Teardown> teardown_;
   std::optional<Explainer> explainer_;
   std::map<int, Explainer> child_explainers_;
   int child_crashes_ = 0;
   int launched_ = 0;
+  int64_t aborted_at_ms_ = 0;
   std::list<Subscription> rank_exits_;
   Subscription next_launch_;
   Subscription settle_;
   Subscription explain_;
+  Subscription error_files_;
 };
 
 }  // namespace rankwatch

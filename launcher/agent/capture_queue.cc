@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "launcher/host/wrappers.h"
 
 namespace rankwatch {
 
@@ -17,6 +18,16 @@ void CaptureQueue::Add(int local_rank, proto::CaptureTarget target) {
   if (!helper_) start_ = loop_.After(0s, [this] { StartBatch(); });
 }
 
+void CaptureQueue::AddRanks(const Ledger& ledger) {
+  const std::vector<int> ranks = ledger.AliveRanks();
+  const std::vector<pid_t> workers = FindWorkers(ledger.PidsOf(ranks));
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    proto::CaptureTarget target;
+    target.set_pid(workers[i]);
+    Add(ranks[i], std::move(target));
+  }
+}
+
 void CaptureQueue::Abandon(const std::string& reason) {
   start_.Cancel();
   helper_.reset();
@@ -27,6 +38,7 @@ void CaptureQueue::Abandon(const std::string& reason) {
 void CaptureQueue::StartBatch() {
   running_ = std::exchange(waiting_, {});
   proto::HelperRequest request;
+  request.mutable_capture()->set_briefly(briefly_);
   auto& targets = *request.mutable_capture()->mutable_targets();
   for (const auto& [pid, entry] : running_) *targets.Add() = entry.second;
   const auto order = [](const proto::CaptureTarget* target) {

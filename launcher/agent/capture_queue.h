@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "launcher/agent/helper_call.h"
+#include "launcher/agent/ledger.h"
 
 namespace rankwatch {
 
@@ -22,11 +23,15 @@ class CaptureQueue {
     std::function<void()> on_idle;
   };
 
-  CaptureQueue(EventLoop& loop, ChildReaper& reaper, Handlers handlers)
-      : loop_(loop), reaper_(reaper), handlers_(std::move(handlers)) {}
+  // `briefly` is for a job that goes on, as in proto::CaptureRequest.
+  CaptureQueue(EventLoop& loop, ChildReaper& reaper, Handlers handlers, bool briefly = false)
+      : loop_(loop), reaper_(reaper), handlers_(std::move(handlers)), briefly_(briefly) {}
 
   // Starts on the loop's next turn, so that what is added until then shares a helper.
   void Add(int local_rank, proto::CaptureTarget target);
+
+  // Adds each rank that is alive, or the command that it wraps.
+  void AddRanks(const Ledger& ledger);
 
   // Gives up on all targets. Does not call on_idle.
   void Abandon(const std::string& reason);
@@ -46,6 +51,7 @@ class CaptureQueue {
   EventLoop& loop_;
   ChildReaper& reaper_;
   const Handlers handlers_;
+  const bool briefly_;
   Batch waiting_;
   Batch running_;
   std::set<std::string> libraries_;

@@ -46,9 +46,9 @@ absl::Status EmulatedNodes::StartNode(int number) {
   ++running_;
   for (auto [stream, pipe] :
        {std::pair(StandardStream::kStdout, &out), std::pair(StandardStream::kStderr, &err)}) {
-    node.output.emplace_back(
-        services_.loop, services_.log, std::move(pipe->read),
-        RankStream::Destinations{.console = &services_.console.channel(stream)});
+    node.output.emplace_back(services_.loop, services_.log, std::move(pipe->read),
+                             RankStream::Destinations{.console = &services_.console.channel(stream),
+                                                      .is_interactive = true});
   }
   node.exit = services_.reaper.WhenEnded(pid, [this, &node, number](int) {
     for (RankStream& stream : node.output) stream.Finish();

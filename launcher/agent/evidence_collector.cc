@@ -1,6 +1,7 @@
 #include "launcher/agent/evidence_collector.h"
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -61,12 +62,8 @@ std::string EvidenceCollector::WhyTheShimWasSilent() const {
 
 void EvidenceCollector::CollectEverything() {
   collecting_everything_ = true;
-  *ledger_.node().mutable_host() = DescribeHost(services_.spec.host_name);
-  for (const int rank : ledger_.AliveRanks()) {
-    proto::CaptureTarget target;
-    target.set_pid(ledger_.rank(rank).pid());
-    captures_.Add(rank, std::move(target));
-  }
+  ledger_.node().mutable_host()->MergeFrom(DescribeHost(services_.spec.host_name));
+  captures_.AddRanks(ledger_);
 
   proto::HelperRequest request;
   request.mutable_gpus();
@@ -106,12 +103,25 @@ void EvidenceCollector::Hurry() { GiveUp("the job had to be killed at once"); }
 void EvidenceCollector::Close() {
   closed_ = true;
   holds_.clear();
+  for (const int rank : stuck_in_handler_) {
+    if (!ledger_.IsAlive(rank)) continue;
+    kill(ledger_.rank(rank).pid(), SIGKILL);
+    ledger_.ForceKilled(rank);
+  }
   deadline_.Cancel();
 }
 
 void EvidenceCollector::OnCaptured(int local_rank, proto::Process process) {
   if (process.pid() != ledger_.rank(local_rank).pid()) {
-    handlers_.on_child_captured(local_rank, process);
+    if (process.has_fault()) handlers_.on_child_captured(local_rank, process);
+  } else if (stuck_in_handler_.contains(local_rank)) {
+    process.add_gaps("its own handler for the signal had not finished, so it was killed");
+  } else if (auto fault = closed_ || process.has_fault()
+                              ? std::nullopt
+                              : handled_faults_.TakeUnfinished(process)) {
+    stuck_in_handler_.insert(local_rank);
+    ledger_.mutable_rank(local_rank).set_failed_at_ms(fault->fault().signal().at_ms());
+    captures_.Add(local_rank, *std::move(fault));
   }
   ledger_.Captured(local_rank, std::move(process));
 }

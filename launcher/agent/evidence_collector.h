@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "launcher/agent/capture_queue.h"
@@ -61,6 +62,7 @@ class EvidenceCollector {
   bool closed_ = false;
   std::vector<UniqueFd> holds_;
   HandledFaults handled_faults_;
+  std::set<int> stuck_in_handler_;
   std::optional<HelperCall> gpu_helper_;
   bool finding_shared_memory_ = false;
   SharedMemoryUse shared_memory_;

@@ -1,5 +1,9 @@
 #include "launcher/agent/handled_faults.h"
 
+#include <sys/ucontext.h>
+
+#include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "base/procfs.h"
@@ -23,6 +27,21 @@ void HandledFaults::Add(int local_rank, proto::CaptureTarget target) {
   faults_[pid] = {local_rank, std::move(target), Clock::now() + kLifetime};
 }
 
+std::optional<proto::CaptureTarget> HandledFaults::TakeUnfinished(const proto::Process& process) {
+  auto entry = faults_.extract(process.pid());
+  if (!entry) entry = expired_.extract(process.pid());
+  if (!entry) return std::nullopt;
+  const proto::FaultSnapshot& fault = entry.mapped().target.fault();
+  const auto thread = std::ranges::find(process.threads(), fault.tid(), &proto::Thread::tid);
+  if (thread != process.threads().end() && fault.registers_size() > REG_RIP &&
+      std::ranges::count(thread->frames() | std::views::drop(1), fault.registers(REG_RIP),
+                         &proto::Frame::pc) > 0) {
+    return std::move(entry.mapped().target);
+  }
+  faults_.insert(std::move(entry));
+  return std::nullopt;
+}
+
 void HandledFaults::RankEnded(const proto::Rank& rank) {
   std::vector<pid_t> dead;
   for (const auto& [pid, fault] : faults_) {
@@ -38,7 +57,11 @@ void HandledFaults::RankEnded(const proto::Rank& rank) {
 
 // Nothing tells us when a descendant dies.
 void HandledFaults::Poll() {
-  std::erase_if(faults_, [](const auto& entry) { return entry.second.expiry < Clock::now(); });
+  std::erase_if(expired_, [](const auto& entry) { return IsGone(entry.first); });
+  for (auto next = faults_.begin(); next != faults_.end();) {
+    if (const auto entry = next++; entry->second.expiry < Clock::now())
+      expired_.insert(faults_.extract(entry));
+  }
   std::vector<pid_t> dead;
   for (auto& [pid, fault] : faults_) {
     // Twice, since its withdrawal may still be waiting to be read.

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "base/event_loop.h"
@@ -21,7 +22,13 @@ class HandledFaults {
   HandledFaults(EventLoop& loop, OnDeath on_death) : loop_(loop), on_death_(std::move(on_death)) {}
 
   void Add(int local_rank, proto::CaptureTarget target);
-  void Withdraw(pid_t pid) { faults_.erase(pid); }
+  void Withdraw(pid_t pid) {
+    faults_.erase(pid);
+    expired_.erase(pid);
+  }
+
+  // The fault whose handler, by this capture, one of the threads has never left.
+  std::optional<proto::CaptureTarget> TakeUnfinished(const proto::Process& process);
 
   // Call when a rank has ended by itself, once the shim's messages have been read.
   void RankEnded(const proto::Rank& rank);
@@ -40,6 +47,7 @@ class HandledFaults {
   EventLoop& loop_;
   const OnDeath on_death_;
   std::map<pid_t, Fault> faults_;
+  std::map<pid_t, Fault> expired_;  // Of processes that lived on; too old to explain a death.
   Subscription next_poll_;
 };
 

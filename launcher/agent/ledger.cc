@@ -45,6 +45,14 @@ void Ledger::FailedToStart(int rank, const absl::Status& error, TimePoint now) {
   Failed(rank, now);
 }
 
+void Ledger::Raised(int rank, proto::Exception exception) {
+  proto::Rank& record = *node_.mutable_ranks(rank);
+  if (!record.has_failed_at_ms() || exception.at_ms() < record.failed_at_ms()) {
+    record.set_failed_at_ms(exception.at_ms());
+  }
+  *record.mutable_exception() = std::move(exception);
+}
+
 void Ledger::Ended(int rank, int wait_status, TimePoint now) {
   proto::Ending& ending = *node_.mutable_ranks(rank)->mutable_ending();
   ending.set_at_ms(Elapsed(now));
@@ -99,7 +107,7 @@ void Ledger::LauncherGotSignal(proto::Signal signal, TimePoint now) {
 
 void Ledger::Captured(int rank, proto::Process process) {
   proto::Rank& record = *node_.mutable_ranks(rank);
-  if (process.pid() != record.pid()) {
+  if (process.pid() != record.pid() && process.has_fault()) {
     if (record.crashed_children_size() == kChildCrashesKept) {
       record.mutable_crashed_children()->DeleteSubrange(0, 1);
     }
@@ -119,6 +127,13 @@ std::vector<int> Ledger::AliveRanks() const {
     if (IsAlive(rank)) ranks.push_back(rank);
   }
   return ranks;
+}
+
+std::vector<pid_t> Ledger::PidsOf(const std::vector<int>& ranks) const {
+  std::vector<pid_t> pids;
+  pids.reserve(ranks.size());
+  for (const int rank : ranks) pids.push_back(node_.ranks(rank).pid());
+  return pids;
 }
 
 TimePoint Ledger::SettledAt() const {

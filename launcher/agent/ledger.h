@@ -24,6 +24,8 @@ class Ledger {
   void FailedToStart(int rank, const absl::Status& error, TimePoint now);
   // It has crashed, or its runtime has met an error of its own, and it has yet to end.
   void Failed(int rank, TimePoint now);
+  // It failed when it raised this, whether or not it has ended since.
+  void Raised(int rank, proto::Exception exception);
   void Ended(int rank, int wait_status, TimePoint now);
   void AskedToStop(int rank, TimePoint now);
   void ForceKilled(int rank);
@@ -32,12 +34,13 @@ class Ledger {
   void HeardOfFailure(bool echo, TimePoint now);
   void GotOutsideSignal(int rank, proto::Signal signal, TimePoint now);
   void LauncherGotSignal(proto::Signal signal, TimePoint now);
-  // `process` is the rank itself, or a descendant that crashed.
+  // `process` is the rank itself, the command that it wraps, or a descendant that crashed.
   void Captured(int rank, proto::Process process);
 
   bool IsAlive(int rank) const;
   int alive_count() const { return alive_count_; }
   std::vector<int> AliveRanks() const;
+  std::vector<pid_t> PidsOf(const std::vector<int>& ranks) const;
 
   // Until this time the cause may yet show itself, and stopping the ranks would hide it. A
   // scheduler signals the ranks and the launcher in any order, and a rank that is on its way out
@@ -46,6 +49,7 @@ class Ledger {
 
   int64_t Elapsed(TimePoint now) const { return ToMilliseconds(now - start_); }
   const proto::Rank& rank(int rank) const { return node_.ranks(rank); }
+  proto::Rank& mutable_rank(int rank) { return *node_.mutable_ranks(rank); }
   proto::Node& node() { return node_; }
 
  private:

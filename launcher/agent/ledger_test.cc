@@ -61,6 +61,8 @@ TEST_F(LedgerTest, AFloodOfWarningsOrChildCrashesTakesBoundedRoom) {
     ledger.LauncherGotSignal(warning, start);
     proto::Process child;
     child.set_pid(1000 + i);
+    child.mutable_fault();
+    child.mutable_fault();
     ledger.Captured(0, child);
   }
   EXPECT_EQ(ledger.node().signals_size(), 1);

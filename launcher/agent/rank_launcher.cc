@@ -1,5 +1,8 @@
 #include "launcher/agent/rank_launcher.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/files.h"
@@ -15,20 +18,20 @@
 
 namespace rankwatch {
 
-RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start start)
+RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start start,
+                           const Ledger& ledger)
     : services_(services),
       attempt_(attempt),
       start_(std::move(start)),
+      ledger_(ledger),
       progress_(ProgressBoard::Create(services.spec.local_ranks)) {}
 
 absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* shim) {
   const JobSpec& spec = services_.spec;
-  Placement placement = {.attempt = attempt_, .start = start_, .local_rank = local_rank};
-  if (const std::filesystem::path folder = services_.log.node_folder(); !folder.empty()) {
-    std::error_code ignored;
-    placement.error_file = std::filesystem::absolute(
-        folder / RankFolder(attempt_, local_rank) / "error.json", ignored);
-  }
+  const Placement placement = {.attempt = attempt_,
+                               .start = start_,
+                               .local_rank = local_rank,
+                               .error_file = ErrorFile(local_rank)};
   RW_ASSIGN_OR_RETURN(Pipe out, MakePipe());
   RW_ASSIGN_OR_RETURN(Pipe err, MakePipe());
   SpawnOptions options = {.path = spec.program.path,
@@ -50,6 +53,9 @@ absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* s
   environment["RANKWATCH_COORDINATOR"] = services_.coordinator_target;
   if (progress_.ok()) environment[RANKWATCH_PROGRESS_VARIABLE] = progress_->Locator(local_rank);
   if (shim != nullptr) shim->Equip(local_rank, environment);
+  if (spec.nccl_trace)
+    environment["NCCL_PROFILER_PLUGIN"] = LibraryFolder() + "/librankwatch_nccl_profiler.so";
+  if (spec.stdin_rank && !HasStdin(local_rank)) RW_RETURN_IF_ERROR(WithholdStdin(options));
 
   // First, so that the rank's folder is there by the time it writes its error file.
   for (auto [stream, pipe] :
@@ -58,6 +64,30 @@ absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* s
                          DestinationsOf(local_rank, stream));
   }
   return Spawn(options);
+}
+
+std::string RankLauncher::ErrorFile(int local_rank) const {
+  const std::filesystem::path folder = services_.log.node_folder();
+  std::error_code ignored;
+  return folder.empty() ? ""
+                        : std::filesystem::absolute(
+                              folder / RankFolder(attempt_, local_rank) / "error.json", ignored);
+}
+
+bool RankLauncher::HasStdin(int local_rank) const {
+  return services_.spec.stdin_rank == start_.first_rank() + local_rank;
+}
+
+// At a terminal their input never ends, since pdb takes the end for an order to quit.
+absl::Status RankLauncher::WithholdStdin(SpawnOptions& options) {
+  if (!silent_stdin_.read.valid()) {
+    RW_ASSIGN_OR_RETURN(silent_stdin_, MakePipe());
+    fcntl(silent_stdin_.read.get(), F_SETFL, 0);
+    if (isatty(STDIN_FILENO) == 0) silent_stdin_.write.Reset();
+  }
+  options.stdin_fd = silent_stdin_.read.get();
+  options.environment["PYTHONBREAKPOINT"] = "0";
+  return absl::OkStatus();
 }
 
 RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, StandardStream stream) {
@@ -69,6 +99,9 @@ RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, StandardSt
   if (!route.filters.empty() && !filtered) {
     filtered = services_.log.Create(AttemptFolder(attempt_) / ("filtered_" + name));
   }
+  const auto read_tracebacks = [this, &reader = tracebacks_[local_rank]](const std::string& line) {
+    reader.AddLine(line, ledger_.Elapsed(Clock::now()));
+  };
   return {.log = services_.log.Create(RankFolder(attempt_, local_rank) / name),
           .console = route.to_console ? &services_.console.channel(stream) : nullptr,
           .prefix = absl::StrReplaceAll(
@@ -77,7 +110,9 @@ RankStream::Destinations RankLauncher::DestinationsOf(int local_rank, StandardSt
                                       {"${rank}", absl::StrCat(start_.first_rank() + local_rank)},
                                       {"${hostname}", spec.host_name}}),
           .filters = route.filters,
-          .filtered_log = filtered};
+          .filtered_log = filtered,
+          .is_interactive = HasStdin(local_rank),
+          .on_line = is_stdout ? nullptr : std::function(read_tracebacks)};
 }
 
 void RankLauncher::FinishOutput() {
@@ -89,7 +124,20 @@ void RankLauncher::ReadProgress(proto::Rank& rank) const {
   const auto record = progress_.ok() ? progress_->Read(rank.local_rank()) : std::nullopt;
   if (!record) return;
   if (record->step >= 0) rank.set_last_step(record->step);
-  if (record->runtime.state != 0) *rank.mutable_runtime() = ToEvidence(record->runtime);
+  if (record->runtime.state != 0) {
+    *rank.mutable_runtime() = ToEvidence(record->runtime);
+  } else if (services_.spec.nccl_trace) {
+    *rank.mutable_traced_collectives() = CollectivesOf(record->runtime);
+  }
+}
+
+uint64_t RankLauncher::BytesWritten(int local_rank) const {
+  uint64_t bytes = 0;
+  for (const StandardStream stream : {StandardStream::kStdout, StandardStream::kStderr}) {
+    if (const auto entry = streams_.find({local_rank, stream}); entry != streams_.end())
+      bytes += entry->second.bytes_read();
+  }
+  return bytes;
 }
 
 void RankLauncher::Describe(proto::Rank& rank) {

@@ -7,17 +7,21 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/files.h"
+#include "launcher/agent/ledger.h"
 #include "launcher/agent/services.h"
 #include "launcher/agent/shim_listener.h"
 #include "launcher/output/rank_stream.h"
 #include "progress/board.h"
+#include "report/traceback.h"
 
 namespace rankwatch {
 
 // Starts the ranks of one attempt, and owns what they write to: their pipes and progress records.
 class RankLauncher {
  public:
-  RankLauncher(const Services& services, int attempt, proto::Start start);
+  // `ledger` gives the time.
+  RankLauncher(const Services& services, int attempt, proto::Start start, const Ledger& ledger);
 
   // `shim` is null to run without it.
   absl::StatusOr<pid_t> Launch(int local_rank, const ShimListener* shim);
@@ -30,16 +34,26 @@ class RankLauncher {
   void ReadProgress(proto::Rank& rank) const;
   void Describe(proto::Rank& rank);
 
+  uint64_t BytesWritten(int local_rank) const;
+  TracebackReader& tracebacks(int local_rank) { return tracebacks_[local_rank]; }
+  // Empty if there are no logs.
+  std::string ErrorFile(int local_rank) const;
+
   // Null if the job runs without.
   ProgressBoard* progress() { return progress_.ok() ? &*progress_ : nullptr; }
 
  private:
   RankStream::Destinations DestinationsOf(int local_rank, StandardStream stream);
+  bool HasStdin(int local_rank) const;
+  absl::Status WithholdStdin(SpawnOptions& options);
 
   const Services& services_;
   const int attempt_;
   const proto::Start start_;
+  const Ledger& ledger_;
   absl::StatusOr<ProgressBoard> progress_;
+  Pipe silent_stdin_;
+  std::map<int, TracebackReader> tracebacks_;
   std::map<StandardStream, RunLog::File> filtered_logs_;
   std::map<std::pair<int, StandardStream>, RankStream> streams_;
 };

@@ -52,14 +52,20 @@ proto::Runtime ToEvidence(const RankwatchRuntimeRecord& record) {
   runtime.set_failure_message(TextOf(record.failure_message));
   if (runtime.state() == proto::Runtime::ABORTED) runtime.set_drain_us(record.drain_us);
   runtime.set_drain_gap(TextOf(record.drain_gap));
+  *runtime.mutable_collectives() = CollectivesOf(record);
+  return runtime;
+}
 
+google::protobuf::RepeatedPtrField<proto::Collective> CollectivesOf(
+    const RankwatchRuntimeRecord& record) {
+  google::protobuf::RepeatedPtrField<proto::Collective> collectives;
   std::vector<RankwatchCollective> entries(std::begin(record.collectives),
                                            std::end(record.collectives));
   std::ranges::sort(entries, {}, &RankwatchCollective::order);
   for (const RankwatchCollective& entry : entries) {
-    if (entry.order != 0) *runtime.add_collectives() = ToEvidence(entry);
+    if (entry.order != 0) collectives.Add(ToEvidence(entry));
   }
-  return runtime;
+  return collectives;
 }
 
 }  // namespace rankwatch

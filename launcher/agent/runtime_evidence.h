@@ -9,6 +9,10 @@ namespace rankwatch {
 // Translates a record, trusting none of its contents.
 proto::Runtime ToEvidence(const RankwatchRuntimeRecord& record);
 
+// Its collectives alone, the oldest first.
+google::protobuf::RepeatedPtrField<proto::Collective> CollectivesOf(
+    const RankwatchRuntimeRecord& record);
+
 }  // namespace rankwatch
 
 #endif  // RANKWATCH_LAUNCHER_AGENT_RUNTIME_EVIDENCE_H_

@@ -1,13 +1,14 @@
 #include "launcher/agent/teardown.h"
 
 #include <csignal>
-#include <filesystem>
+#include <ranges>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/process_tree.h"
 #include "base/text.h"
+#include "launcher/host/wrappers.h"
 #include "report/evidence.h"
 #include "signal/shim/protocol.h"
 
@@ -24,26 +25,6 @@ constexpr Duration kSharedMemoryTimeout = 2s;
 
 bool IsDumpingCore(pid_t pid) {
   return ProcField(ReadProcFile(pid, "status"), "CoreDumping").value_or(0) != 0;
-}
-
-bool IsShell(pid_t pid) {
-  std::error_code ignored;
-  const std::filesystem::path name =
-      std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/exe"), ignored).filename();
-  return name == "sh" || name == "bash" || name == "dash" || name == "zsh" || name == "ksh";
-}
-
-// A shell runs no trap until its foreground command ends, and passes nothing on: that command is
-// the real rank. Background commands, which a shell starts with SIGQUIT ignored, are spared.
-std::vector<ProcessStat> FindForegroundCommands(std::set<pid_t> shells) {
-  std::vector<ProcessStat> commands;
-  if (shells.empty()) return commands;
-  for (const ProcessStat& process : ListDescendants()) {
-    if (!shells.contains(process.parent) || InSignalMask(process.pid, "SigIgn", SIGQUIT)) continue;
-    commands.push_back(process);
-    if (IsShell(process.pid)) shells.insert(process.pid);
-  }
-  return commands;
 }
 
 // SIGTERM, since SIGINT makes Python print a trace and SIGQUIT dumps core. But a rank that a
@@ -75,7 +56,9 @@ Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
   }
   std::vector<int> ranks = ledger_.AliveRanks();
   std::erase_if(ranks, [this](int rank) {
-    return ledger_.rank(rank).has_failed_at_ms() || drain_watch_->Watches(rank);
+    const proto::Rank& record = ledger_.rank(rank);
+    const bool is_stuck_in_exit = record.has_exception() && !record.process().has_fault();
+    return (record.has_failed_at_ms() && !is_stuck_in_exit) || drain_watch_->Watches(rank);
   });
   SignalRanks(ranks);
   next_step_ = services_.loop.After(services_.spec.grace, [this] { KillRanks(); });
@@ -87,14 +70,10 @@ Teardown::Teardown(const Services& services, Ledger& ledger, Options options)
 }
 
 void Teardown::SignalRanks(const std::vector<int>& ranks) {
-  std::set<pid_t> shells;
-  for (const int rank : ranks) {
-    if (IsShell(ledger_.rank(rank).pid())) shells.insert(ledger_.rank(rank).pid());
-  }
   // Looked for first, since a shell that dies gives its children away.
-  const std::vector<ProcessStat> commands = FindForegroundCommands(shells);
+  const auto commands = FindForegroundCommands(ledger_.PidsOf(ranks));
   for (const int rank : ranks) AskToStop(rank);
-  for (const ProcessStat& command : commands) {
+  for (const ProcessStat& command : commands | std::views::values | std::views::join) {
     if (!HasTheSignalAlready(command.pid)) SendSignal(command, signal_);
     signalled_descendants_.insert(command.pid);
   }

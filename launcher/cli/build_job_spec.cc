@@ -15,6 +15,7 @@
 #include "launcher/cli/flag_values.h"
 #include "launcher/cli/inject_flag.h"
 #include "launcher/cluster/worker_environment.h"
+#include "launcher/host/library_search.h"
 #include "launcher/output/run_folder.h"
 
 namespace rankwatch {
@@ -134,10 +135,10 @@ absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
   const auto route = [&](int rank, StandardStream stream, const char* filter_flag) {
     const bool is_teed = (teed[rank] & static_cast<int>(stream)) != 0;
     const bool is_redirected = (redirected[rank] & static_cast<int>(stream)) != 0;
-    return StreamRoute{
-        .to_console = (is_teed || !is_redirected) && (shown.empty() || shown.contains(rank)),
-        .prefix_template = is_teed || prefix_all ? prefix : "",
-        .filters = SplitFilters(flags.Get(filter_flag, ""))};
+    return StreamRoute{.to_console = !spec.detached && (is_teed || !is_redirected) &&
+                                     (shown.empty() || shown.contains(rank)),
+                       .prefix_template = is_teed || prefix_all ? prefix : "",
+                       .filters = SplitFilters(flags.Get(filter_flag, ""))};
   };
   for (int rank = 0; rank < ranks; ++rank) {
     spec.routes.push_back({route(rank, StandardStream::kStdout, "duplicate-stdout-filters"),
@@ -149,6 +150,10 @@ absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
 absl::Status ReadLimits(const RunFlags& flags, JobSpec& spec) {
   RW_ASSIGN_OR_RETURN(spec.max_restarts,
                       ParseInteger("max-restarts", flags.Get("max-restarts", "0"), 0, INT_MAX));
+  RW_ASSIGN_OR_RETURN(spec.restart_backoff,
+                      ParseDuration("restart-backoff", flags.Get("restart-backoff", "1")));
+  spec.restarts_on_repeats = flags.Has("restart-on-repeats");
+  spec.preload = absl::StrSplit(flags.Get("preload", ""), absl::ByAnyChar(", "), absl::SkipEmpty());
   RW_ASSIGN_OR_RETURN(spec.max_log_bytes,
                       ParseSize("max-log-size", flags.Get("max-log-size", "1G")));
   RW_ASSIGN_OR_RETURN(spec.signals_to_handle,
@@ -164,6 +169,28 @@ absl::Status ReadLimits(const RunFlags& flags, JobSpec& spec) {
     return absl::InvalidArgumentError(
         absl::StrCat("--virtual-local-rank needs a GPU for each of the ", spec.local_ranks,
                      " ranks, and CUDA_VISIBLE_DEVICES names ", granted->size()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadDiagnosis(const RunFlags& flags, JobSpec& spec) {
+  RW_ASSIGN_OR_RETURN(spec.hang_timeout,
+                      ParseDuration("hang-timeout", flags.Get("hang-timeout", "0")));
+  RW_ASSIGN_OR_RETURN(spec.hang_warning,
+                      ParseDuration("hang-warning", flags.Get("hang-warning", "5m")));
+  if (const auto rank = flags.Find("stdin")) {
+    if (spec.detached) return absl::InvalidArgumentError("--stdin cannot go with --detach");
+    RW_ASSIGN_OR_RETURN(spec.stdin_rank,
+                        ParseInteger("stdin", *rank, 0, spec.node_count * spec.local_ranks - 1));
+  }
+  if (flags.Has("nccl-trace")) {
+    const std::string setting = FindNcclProfilerSetting(spec.environment);
+    spec.nccl_trace = setting.empty();
+    if (!spec.nccl_trace) {
+      spec.warnings.push_back(
+          "--nccl-trace is ignored: NCCL loads only one profiler plug-in, and " + setting +
+          " gives it one");
+    }
   }
   return absl::OkStatus();
 }
@@ -207,6 +234,8 @@ absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& e
                   .role = flags.Get("role", "default"),
                   .virtual_local_rank = flags.Has("virtual-local-rank"),
                   .use_shim = !flags.Has("no-shim"),
+                  .detached = flags.Has("detach"),
+                  .has_gpu_driver = CanLoadLibrary("libnvidia-ml.so.1", environment),
                   .log_dir = flags.Get("log-dir", kDefaultLogDir),
                   .warnings = WarnOfIgnoredFlags(flags, environment)};
   if (spec.log_dir == "/dev/null") spec.log_dir.clear();
@@ -214,6 +243,7 @@ absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& e
   RW_ASSIGN_OR_RETURN(spec.local_ranks, ReadRankCount(flags, environment, count_gpus));
   RW_RETURN_IF_ERROR(ReadEmulation(flags, count_gpus, spec));
   RW_RETURN_IF_ERROR(ReadLimits(flags, spec));
+  RW_RETURN_IF_ERROR(ReadDiagnosis(flags, spec));
   RW_RETURN_IF_ERROR(ReadStore(flags, spec));
   RW_RETURN_IF_ERROR(ReadRoutes(flags, spec));
   RW_ASSIGN_OR_RETURN(spec.program, FindProgram(flags, environment));

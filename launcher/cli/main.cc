@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/status_macros.h"
 #include "launcher/agent/agent.h"
+#include "launcher/agent/detachment.h"
 #include "launcher/agent/gpu_count.h"
 #include "launcher/cli/build_job_spec.h"
 #include "launcher/cli/failure.h"
@@ -18,10 +19,15 @@ namespace {
 
 // Returns only with help shown, or an error.
 absl::Status Run(const std::vector<std::string>& words) {
+  const bool is_daemon = TakeOverAsDetached();
   const Environment environment = CurrentEnvironment();
   RW_ASSIGN_OR_RETURN(const RunFlags flags, RunFlags::Parse(words, environment));
   if (flags.Has("help")) return WriteAll(STDOUT_FILENO, RunFlags::Help());
   RW_ASSIGN_OR_RETURN(const JobSpec spec, BuildJobSpec(flags, environment, CountGpus));
+  if (spec.detached && !is_daemon) {
+    RW_ASSIGN_OR_RETURN(const int status, Detach(spec, words));
+    _exit(status);
+  }
   return RunAgent(spec);
 }
 
@@ -44,7 +50,9 @@ absl::Status RunEmulatedNode(const std::vector<std::string>& words) {
   spec.emulation->coordinator_target = words[2];
   spec.run_id = words[3];
   spec.emulation->run_folder = words[4];
-  spec.warnings.clear();  // The first node has given them.
+  // The first node has given them.
+  spec.warnings.clear();
+  spec.notes.clear();
   return RunAgent(spec);
 }
 

@@ -27,6 +27,7 @@ struct Flag {
 constexpr char kJob[] = "Job";
 constexpr char kProgram[] = "Program";
 constexpr char kOutput[] = "Output";
+constexpr char kHangs[] = "Hangs and debugging";
 constexpr char kDrills[] = "Drills";
 constexpr char kStore[] = "The ranks' store";
 constexpr char kIgnored[] = "Accepted from torchrun, with a warning where the effect differs";
@@ -35,6 +36,10 @@ constexpr Flag kFlags[] = {
     {kJob, 'h', "help", nullptr, "Show this help"},
     {kJob, 'n', "nproc-per-node", "N", "Number of ranks, or gpu, cpu or auto (default 1)"},
     {kJob, 0, "max-restarts", "N", "Restart all ranks after a failure, up to N times (default 0)"},
+    {kJob, 0, "restart-backoff", "TIME",
+     "Pause before a second restart in a row; doubles (default 1s)"},
+    {kJob, 0, "restart-on-repeats", nullptr, "Restart even if the same failure keeps coming back"},
+    {kJob, 0, "preload", "LIST", "Import these Python modules once, and fork the ranks"},
     {kJob, 0, "shutdown-timeout", "TIME",
      "Time from SIGTERM to SIGKILL, such as 90 or 2m (default 30s)"},
     {kJob, 0, "signals-to-handle", "LIST",
@@ -44,6 +49,7 @@ constexpr Flag kFlags[] = {
     {kJob, 0, "rdzv-id", "ID", "Name of the run and its log folder (default: the time)"},
     {kJob, 0, "no-shim", nullptr,
      "Preload nothing into the ranks; a crashed rank then has no stack"},
+    {kJob, 0, "detach", nullptr, "Go to the background once the ranks are up"},
     {kJob, 0, "nnodes", "N", "Number of nodes; must be 1"},
     {kJob, 0, "node-rank", "N", "Number of this node; must be 0"},
     {kProgram, 'm', "module", nullptr, "PROGRAM is a Python module"},
@@ -62,6 +68,12 @@ constexpr Flag kFlags[] = {
      "Copy lines that hold one of these to filtered_stdout.log"},
     {kOutput, 0, "duplicate-stderr-filters", "LIST",
      "Copy lines that hold one of these to filtered_stderr.log"},
+    {kHangs, 0, "hang-timeout", "TIME",
+     "End a job that is stuck for this long, or busy for ten times it"},
+    {kHangs, 0, "hang-warning", "TIME",
+     "Without that, only warn after this long (default 5m; 0 for never)"},
+    {kHangs, 0, "nccl-trace", nullptr, "Record the collectives of an unmodified GPU program"},
+    {kHangs, 0, "stdin", "RANK", "Give this rank alone the keyboard, and breakpoint()"},
     {kDrills, 0, "emulate-nodes", "K", "Run K nodes of -n ranks each on this machine"},
     {kDrills, 0, "inject", "KIND:rank=R,step=S",
      "Stage segv, kill, stop or hang; or after=TIME in place of step=S"},

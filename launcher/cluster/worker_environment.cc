@@ -35,7 +35,7 @@ Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
   set("ROLE_NAME", spec.role);
   set("ROLE_RANK", rank);
   set("ROLE_WORLD_SIZE", start.world_size());
-  set("MASTER_ADDR", spec.master_addr);
+  set("MASTER_ADDR", start.master_addr().empty() ? spec.master_addr : start.master_addr());
   set("MASTER_PORT", start.master_port());
   set("TORCHELASTIC_RUN_ID", spec.run_id);
   set("TORCHELASTIC_RESTART_COUNT", placement.attempt);

@@ -11,17 +11,17 @@
 #include "launcher/commands/bundle_command.h"
 #include "launcher/commands/doctor_command.h"
 #include "launcher/commands/explain_command.h"
+#include "launcher/commands/live_commands.h"
 #include "launcher/commands/report_command.h"
+#include "launcher/commands/runs_command.h"
 #include "launcher/installation.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr const Command* kCommands[] = {
-    &kReportCommand,
-    &kBundleCommand,
-    &kExplainCommand,
-    &kDoctorCommand,
+    &kStatusCommand, &kStacksCommand, &kStopCommand,    &kReportCommand,
+    &kRunsCommand,   &kBundleCommand, &kExplainCommand, &kDoctorCommand,
 };
 
 std::string Help() {

@@ -1,11 +1,13 @@
 #include "launcher/coordinator/coordinator.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "report/evidence.h"
 #include "report/json_report.h"
+#include "report/standstill_text.h"
 #include "report/symbols.h"
 #include "report/verdict.h"
 
@@ -84,6 +86,25 @@ absl::StatusOr<proto::RankUpdateReply> Coordinator::Update(const proto::RankUpda
   return reply;
 }
 
+void Coordinator::Survey(const proto::SurveyRequest& request,
+                         const std::function<void(absl::StatusOr<proto::Report>)>& done) {
+  const auto entry = attempts_.find(current_);
+  if (entry == attempts_.end() || std::ssize(entry->second.started) < options_.node_count) {
+    return done(
+        absl::UnavailableError(exit_status_ ? "the job is ending" : "its ranks are starting"));
+  }
+  entry->second.surveys.Request(
+      request, [this, &attempt = entry->second, done](absl::StatusOr<Surveys::Result> result) {
+        if (!result.ok()) return done(result.status());
+        proto::Report report = NewReport(current_);
+        report.mutable_nodes()->Swap(result->report.mutable_nodes());
+        report.mutable_job()->set_still_running(true);
+        report.mutable_silence()->set_quiet_ms(result->quiet_ms);
+        AddFindings(attempt, report);
+        done(std::move(report));
+      });
+}
+
 absl::StatusOr<Coordinator::Attempt*> Coordinator::AttemptOf(int number, int rank) {
   if (number != current_ || exit_status_ || rank < 0 || rank >= world_size_) {
     return absl::FailedPreconditionError(
@@ -125,13 +146,24 @@ void Coordinator::HandleCurrent(int node, const proto::AgentMessage& message, At
       return broker_.AbortAttempt();
     case proto::AgentMessage::kEnded:
       return EndOn(node, message.ended(), attempt);
+    case proto::AgentMessage::kPulse:
+      return OnPulse(node, message.pulse(), attempt);
+    case proto::AgentMessage::kSurveyed:
+      return attempt.surveys.Answer(node, message.surveyed());
     default:
       return;
   }
 }
 
 void Coordinator::Prepare() {
-  attempts_.emplace(++current_, Attempt{RankMonitor(world_size_)});
+  const auto ask = [this](const proto::SurveyRequest& request) {
+    proto::CoordinatorMessage message = NewMessage();
+    *message.mutable_survey() = request;
+    Broadcast(message);
+  };
+  attempts_.emplace(++current_, Attempt{.monitor = RankMonitor(world_size_),
+                                        .hangs = HangWatch(options_.hangs, options_.node_count),
+                                        .surveys = Surveys(options_.node_count, ask)});
   broker_.BeginAttempt(current_, world_size_);
   proto::CoordinatorMessage message = NewMessage();
   message.set_prepare(true);
@@ -152,7 +184,44 @@ void Coordinator::Start(int port, Attempt& attempt) {
   if (attempt.abort.failure()) BroadcastAbort(attempt);  // A node was lost in between.
 }
 
+void Coordinator::OnPulse(int node, const proto::Pulse& pulse, Attempt& attempt) {
+  constexpr size_t kStragglersNamed = 3;
+  proto::Notice slow;
+  slow.set_event("straggler");
+  for (const proto::Straggler& straggler :
+       attempt.stragglers.Add(pulse) | std::views::take(kStragglersNamed)) {
+    slow.add_lines(DescribeStraggler(straggler));
+  }
+  if (!slow.lines().empty()) Notify(std::move(slow));
+
+  const std::optional<proto::SurveyRequest> look = attempt.hangs.OnPulse(node, pulse.quiet_ms());
+  if (!look) return;
+  attempt.surveys.Request(*look, [this, &attempt](absl::StatusOr<Surveys::Result> result) {
+    if (!result.ok()) result = Surveys::Result{.quiet_ms = 0};
+    HangWatch::Decision decision = attempt.hangs.Judge(std::move(result->report), result->quiet_ms);
+    if (decision.notice) Notify(*std::move(decision.notice));
+    if (!decision.end_because) return;
+    proto::Failure failure;
+    failure.set_cause(*decision.end_because);
+    Fail(failure, attempt);
+  });
+}
+
+void Coordinator::Notify(proto::Notice notice) {
+  proto::CoordinatorMessage message = NewMessage();
+  *message.mutable_notice() = std::move(notice);
+  send_(0, message);
+}
+
+void Coordinator::AddFindings(const Attempt& attempt, proto::Report& report) {
+  attempt.monitor.AddFindings(report);
+  attempt.hangs.AddFindings(report);
+  for (const proto::Straggler& straggler : attempt.stragglers.Current())
+    *report.add_stragglers() = straggler;
+}
+
 void Coordinator::Fail(const proto::Failure& failure, Attempt& attempt) {
+  attempt.surveys.Close();
   if (attempt.abort.AddFailure(failure)) BroadcastAbort(attempt);
 }
 
@@ -165,13 +234,16 @@ void Coordinator::BroadcastAbort(const Attempt& attempt) {
 void Coordinator::EndOn(int node, proto::Ended ended, Attempt& attempt) {
   attempt.abort.Release(members_.at(node).first_rank, members_.at(node).join.ranks());
   attempt.ended[node] = std::move(ended);
-  if (std::ssize(attempt.ended) == options_.node_count) DecideWhatFollows(attempt);
+  attempt.hangs.NodeEnded(node);
+  if (std::ssize(attempt.ended) < options_.node_count) return;
+  attempt.surveys.Close();
+  DecideWhatFollows(attempt);
 }
 
 void Coordinator::DecideWhatFollows(const Attempt& attempt) {
   proto::Report report = NewReport(current_);
   for (const auto& [node, ended] : attempt.ended) *report.add_nodes() = ended.evidence();
-  attempt.monitor.AddFindings(report);
+  AddFindings(attempt, report);
   const proto::Verdict& verdict = *report.mutable_verdict() = Decide(report);
   const proto::Rank* culprit = FirstCulprit(report);
   // A program that cannot be executed will not be executable a moment later.
@@ -202,7 +274,7 @@ void Coordinator::PublishWhatIsComplete() {
     for (const auto& [node, ended] : attempt.ended) {
       AddNode(ended.evidence(), attempt.explanations[node], report);
     }
-    attempt.monitor.AddFindings(report);
+    AddFindings(attempt, report);
     attempts_.erase(entry);
     Publish(std::move(report));
   }

@@ -9,8 +9,11 @@
 
 #include "absl/status/statusor.h"
 #include "launcher/coordinator/abort_broadcast.h"
+#include "launcher/coordinator/hang_watch.h"
 #include "launcher/coordinator/id_broker.h"
 #include "launcher/coordinator/rank_monitor.h"
+#include "launcher/coordinator/straggler_watch.h"
+#include "launcher/coordinator/surveys.h"
 #include "proto/control.pb.h"
 
 namespace rankwatch {
@@ -23,6 +26,7 @@ class Coordinator {
   struct Options {
     int node_count = 1;
     int max_restarts = 0;
+    HangWatch::Options hangs;
     proto::Job job;  // What all reports of the run have in common.
   };
   // Must not call back into the coordinator.
@@ -43,6 +47,10 @@ class Coordinator {
   void RankDisconnected(const proto::AwaitAbortRequest& request);
   absl::StatusOr<proto::RankUpdateReply> Update(const proto::RankUpdate& update);
 
+  // `done` is called exactly once, now or later.
+  void Survey(const proto::SurveyRequest& request,
+              const std::function<void(absl::StatusOr<proto::Report>)>& done);
+
  private:
   struct Member {
     proto::Join join;
@@ -52,6 +60,9 @@ class Coordinator {
   // An attempt until its report is out, which may be after the next has started.
   struct Attempt {
     RankMonitor monitor;
+    HangWatch hangs;
+    Surveys surveys;
+    StragglerWatch stragglers;
     AbortBroadcast abort;
     std::set<int> started;
     std::map<int, proto::Ended> ended;
@@ -62,6 +73,9 @@ class Coordinator {
   void Prepare();
   void Start(int port, Attempt& attempt);
   void HandleCurrent(int node, const proto::AgentMessage& message, Attempt& attempt);
+  void OnPulse(int node, const proto::Pulse& pulse, Attempt& attempt);
+  void Notify(proto::Notice notice);
+  static void AddFindings(const Attempt& attempt, proto::Report& report);
   void Fail(const proto::Failure& failure, Attempt& attempt);
   void BroadcastAbort(const Attempt& attempt);
   void EndOn(int node, proto::Ended ended, Attempt& attempt);

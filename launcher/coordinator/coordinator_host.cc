@@ -85,6 +85,7 @@ class GrpcHost final : public CoordinatorHost, private proto::Coordinator::Callb
     builder.RegisterService(static_cast<proto::Coordinator::CallbackService*>(this));
     builder.RegisterService(static_cast<proto::Broker::CallbackService*>(&rank_services_));
     builder.RegisterService(static_cast<proto::Supervision::CallbackService*>(&rank_services_));
+    builder.RegisterService(static_cast<proto::Inspection::CallbackService*>(&rank_services_));
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), door_);
     server_ = builder.BuildAndStart();
     return server_ ? absl::OkStatus() : absl::InternalError("cannot start the coordinator");

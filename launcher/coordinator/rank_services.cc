@@ -84,6 +84,19 @@ grpc::ServerUnaryReactor* RankServices::Update(grpc::CallbackServerContext* cont
   return reactor;
 }
 
+grpc::ServerUnaryReactor* RankServices::Survey(grpc::CallbackServerContext* context,
+                                               const proto::SurveyRequest* request,
+                                               proto::Report* reply) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  loop_.Post([this, reactor, request, reply] {
+    coordinator_.Survey(*request, [reactor, reply](absl::StatusOr<proto::Report> result) {
+      if (result.ok()) reply->Swap(&*result);
+      reactor->Finish(ToGrpc(result.status()));
+    });
+  });
+  return reactor;
+}
+
 void RankServices::ScheduleExpiry() {
   const std::optional<TimePoint> deadline = broker_.NextDeadline();
   if (!deadline) return;

@@ -7,10 +7,11 @@
 
 namespace rankwatch {
 
-// The gRPC services that ranks call. Each call is handed to a state machine on the loop. Only
-// coordinator_host.cc should include this, since gRPC is slow to compile.
+// The gRPC services that ranks and commands call. Each call is handed to a state machine on the
+// loop. Only coordinator_host.cc should include this, since gRPC is slow to compile.
 class RankServices final : public proto::Broker::CallbackService,
-                           public proto::Supervision::CallbackService {
+                           public proto::Supervision::CallbackService,
+                           public proto::Inspection::CallbackService {
  public:
   // All must outlive this.
   RankServices(EventLoop& loop, IdBroker& broker, Coordinator& coordinator)
@@ -26,6 +27,9 @@ class RankServices final : public proto::Broker::CallbackService,
   grpc::ServerUnaryReactor* Update(grpc::CallbackServerContext* context,
                                    const proto::RankUpdate* update,
                                    proto::RankUpdateReply* reply) override;
+  grpc::ServerUnaryReactor* Survey(grpc::CallbackServerContext* context,
+                                   const proto::SurveyRequest* request,
+                                   proto::Report* reply) override;
   void ScheduleExpiry();
 
   EventLoop& loop_;

@@ -112,7 +112,7 @@ class Guardian {
     int status = 0;
     for (pid_t pid = 0; !agent_ended_ && (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
       agent_ended_ = pid == agent_;
-      if (agent_ended_ && WIFEXITED(status)) status_ = WEXITSTATUS(status);
+      if (agent_ended_ && WIFEXITED(status) && !status_) status_ = WEXITSTATUS(status);
     }
   }
 
@@ -162,6 +162,7 @@ int Guard(char** argv) {
   const pid_t agent = StartAgent(argv, UniqueFd(link[1]));
   const std::optional<int> status =
       Guardian(agent, UniqueFd(link[0]), std::move(signals)).WatchAgent();
+  if (status == kDetachedStatus) return 0;
   const bool all_ended = KillDescendants(inherited, job_start);
   if (status) return *status;
   Say("the agent (pid " + std::to_string(agent) +

@@ -17,6 +17,9 @@ namespace rankwatch {
 // Holds the number of the agent's descriptor.
 inline constexpr char kGuardianVariable[] = "RANKWATCH_GUARDIAN_FD";
 
+// In place of an exit status: the job has gone to the background, and must be left alone.
+inline constexpr int kDetachedStatus = -1;
+
 using RelayedSignal = signalfd_siginfo;
 
 // `timeout` and others send one signal twice, to the process and to its group. Only a later

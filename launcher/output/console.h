@@ -23,8 +23,8 @@ class ConsoleChannel {
   // `warn` is called at most once, when the ranks' output starts to be dropped.
   ConsoleChannel(EventLoop& loop, int fd, int local_ranks, std::function<void(std::string)> warn);
 
-  LineMerger::SourceId AddSource(std::string prefix) {
-    return merger_.AddSource(std::move(prefix));
+  LineMerger::SourceId AddSource(std::string prefix, bool is_interactive) {
+    return merger_.AddSource(std::move(prefix), is_interactive);
   }
   void Write(LineMerger::SourceId source, std::string_view bytes);
   void Close(LineMerger::SourceId source);

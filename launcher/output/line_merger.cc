@@ -9,8 +9,8 @@ constexpr Duration kLongLineTimeout = 20s;
 
 }  // namespace
 
-LineMerger::SourceId LineMerger::AddSource(std::string prefix) {
-  sources_[next_id_].prefix = std::move(prefix);
+LineMerger::SourceId LineMerger::AddSource(std::string prefix, bool is_interactive) {
+  sources_[next_id_] = {.prefix = std::move(prefix), .is_interactive = is_interactive};
   return next_id_++;
 }
 
@@ -39,7 +39,7 @@ void LineMerger::Tick(TimePoint now) {
   if (long_line_) return;
   std::erase_if(waiting_, [&](SourceId id) {
     const Source& source = sources_.at(id);
-    if (!IsBar(id) && now - source.last_input < prompt_delay_.value_or(Duration::max())) {
+    if (!IsBar(id) && now - source.last_input < PromptDelayOf(source).value_or(Duration::max())) {
       return false;
     }
     Emit(id, source.held.size());
@@ -69,7 +69,7 @@ void LineMerger::Advance(SourceId id, TimePoint now) {
   } else if (long_line_ || IsFull(id)) {
     Emit(id, source.held.size());
     if (!long_line_) long_line_ = {id, now};
-  } else if (!source.held.empty() && (prompt_delay_ || IsBar(id))) {
+  } else if (!source.held.empty() && (PromptDelayOf(source) || IsBar(id))) {
     waiting_.insert(id);
   }
 }
@@ -77,6 +77,11 @@ void LineMerger::Advance(SourceId id, TimePoint now) {
 bool LineMerger::IsBar(SourceId id) const {
   return sources_.at(id).held.find('\r') != std::string::npos ||
          (last_source_ == id && last_is_bar_);
+}
+
+std::optional<Duration> LineMerger::PromptDelayOf(const Source& source) const {
+  const bool is_debugger = source.held.ends_with("(Pdb) ") || source.held.ends_with("ipdb> ");
+  return source.is_interactive || is_debugger ? kTickInterval / 2 : prompt_delay_;
 }
 
 void LineMerger::Emit(SourceId id, size_t size) {

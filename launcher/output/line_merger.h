@@ -30,8 +30,9 @@ class LineMerger {
   LineMerger(std::optional<Duration> prompt_delay, std::function<void(std::string)> emit)
       : prompt_delay_(prompt_delay), emit_(std::move(emit)) {}
 
-  // `prefix` starts each of the source's lines and redraws.
-  SourceId AddSource(std::string prefix);
+  // `prefix` starts each of the source's lines and redraws. The prompts of an interactive source,
+  // and a debugger's, are shown on the next tick.
+  SourceId AddSource(std::string prefix, bool is_interactive = false);
   void Write(SourceId id, std::string_view bytes, TimePoint now);
   // Emits what is left of the source as soon as it may, and forgets it.
   void Close(SourceId id, TimePoint now);
@@ -48,6 +49,7 @@ class LineMerger {
     std::string prefix;
     std::string held;
     TimePoint last_input;
+    bool is_interactive = false;
     bool closed = false;
     bool interrupted = false;  // We ended its line for it, so its own newline is surplus.
   };
@@ -59,6 +61,7 @@ class LineMerger {
   void Advance(SourceId id, TimePoint now);
   void AdvanceWaiting(TimePoint now);
   bool IsBar(SourceId id) const;
+  std::optional<Duration> PromptDelayOf(const Source& source) const;
   void Emit(SourceId id, size_t size);
   void AppendWithPrefix(std::string_view bytes, const std::string& prefix,
                         std::string& output) const;

@@ -37,11 +37,11 @@ TEST_F(LineMergerTest, HoldsAnUnfinishedLineHoweverLongItTakes) {
 
 TEST_F(LineMergerTest, ShowsAPromptOnceItsSourceIsQuiet) {
   LineMerger terminal(250ms, [this](const std::string& bytes) { output += bytes; });
-  terminal.Write(terminal.AddSource(""), "(Pdb) ", now);
+  terminal.Write(terminal.AddSource(""), "Name: ", now);
   terminal.Tick(now + 50ms);
   EXPECT_EQ(output, "");
   terminal.Tick(now + 1s);
-  EXPECT_EQ(output, "(Pdb) ");
+  EXPECT_EQ(output, "Name: ");
 }
 
 TEST_F(LineMergerTest, BarsDrawOverEachOtherAndALineStartsBelowThem) {

@@ -26,7 +26,7 @@ RankStream::RankStream(EventLoop& loop, RunLog& run_log, UniqueFd pipe, Destinat
       to_(std::move(destinations)),
       tail_splitter_(kTailLineBytes),
       filter_splitter_(kFilteredLineBytes) {
-  if (to_.console != nullptr) source_ = to_.console->AddSource(to_.prefix);
+  if (to_.console != nullptr) source_ = to_.console->AddSource(to_.prefix, to_.is_interactive);
   Watch();
 }
 
@@ -76,6 +76,7 @@ size_t RankStream::ReadOnce() {
     return 0;
   }
   const std::string_view bytes(buffer, size);
+  bytes_read_ += size;
   run_log_.Append(to_.log, bytes);
   if (to_.console != nullptr) to_.console->Write(source_, bytes);
   Remember(bytes);
@@ -87,6 +88,7 @@ size_t RankStream::ReadOnce() {
 
 void RankStream::Remember(std::string_view bytes) {
   tail_splitter_.Write(bytes, [this](std::string line) {
+    if (to_.on_line) to_.on_line(line);
     tail_.push_back(std::move(line));
     if (tail_.size() > kTailLines) tail_.pop_front();
   });

@@ -2,6 +2,7 @@
 #define RANKWATCH_LAUNCHER_OUTPUT_RANK_STREAM_H_
 
 #include <deque>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,9 @@ class RankStream {
     std::string prefix;
     std::vector<std::string> filters;
     RunLog::File filtered_log;
+    bool is_interactive = false;  // Its prompts are shown at once.
+    std::function<void(const std::string&)>
+        on_line;  // May be null. Gets lines as LastLines has them.
   };
 
   // `pipe` must be non-blocking.
@@ -38,6 +42,8 @@ class RankStream {
 
   // Oldest first, each cut to a length that suits a report. Any bytes may occur.
   std::vector<std::string> LastLines() const;
+
+  uint64_t bytes_read() const { return bytes_read_; }
 
  private:
   void Watch();
@@ -57,6 +63,7 @@ class RankStream {
   LineSplitter tail_splitter_;
   LineSplitter filter_splitter_;
   std::deque<std::string> tail_;
+  uint64_t bytes_read_ = 0;
   Subscription next_;
 };
 

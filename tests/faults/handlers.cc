@@ -156,6 +156,24 @@ FAULT(SmallestAlternateStack) {
   }
 }
 
+FAULT(StuckInHandler) {
+  Handle(
+      SIGSEGV,
+      [](int) {
+        while (true) pause();
+      },
+      0);
+  ReadNull();
+}
+
+struct Stuck {
+  [[gnu::noinline]] ~Stuck() {
+    while (true) pause();
+  }
+};
+
+FAULT(StuckInDestructor) { static const Stuck stuck; }
+
 // Prints all that a program can learn about its dispositions, to compare with and without the shim.
 FAULT(ShowDispositions) {
   static constexpr void (*kHandler)(int) = [](int) {};

@@ -1,0 +1,27 @@
+// Enters the ranks' uncaught Python exceptions in the ledger. A printed traceback alone proves
+// nothing, since programs print those that they catch too.
+
+#ifndef RANKWATCH_LAUNCHER_AGENT_EXCEPTIONS_H_
+#define RANKWATCH_LAUNCHER_AGENT_EXCEPTIONS_H_
+
+#include <functional>
+
+#include "launcher/agent/ledger.h"
+#include "launcher/agent/rank_launcher.h"
+
+namespace rankwatch {
+
+// Call when a rank has ended badly by itself.
+void NoteExceptionOfEnded(int local_rank, RankLauncher& launcher, Ledger& ledger);
+
+// Call once the ranks have been captured, which began at `captured_ms`. A rank can take any time
+// to exit after an exception, or crash on its way out.
+void NoteExceptionsOfExiting(int64_t captured_ms, RankLauncher& launcher, Ledger& ledger);
+
+// Reads the error files of the ranks that failed, off the loop. `done` is never called from here.
+Subscription ReadErrorFiles(EventLoop& loop, const RankLauncher& launcher, Ledger& ledger,
+                            std::function<void()> done);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_EXCEPTIONS_H_

@@ -1,0 +1,81 @@
+#include "launcher/agent/publisher.h"
+
+#include <unistd.h>
+
+#include <ctime>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "launcher/output/history.h"
+#include "launcher/output/run_folder.h"
+#include "report/short_report.h"
+#include "report/traceback.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kRunsCompared = 100;
+constexpr size_t kSameFailuresListed = 20;
+constexpr Duration kFileTimeout = 2s;
+
+}  // namespace
+
+void Publisher::Add(proto::Report report) {
+  const proto::Verdict& verdict = report.verdict();
+  services_.log.Record("verdict", {.attempt = report.job().attempt(),
+                                   .exit_status = verdict.exit_status(),
+                                   .detail = absl::StrCat(proto::Verdict::Kind_Name(verdict.kind()),
+                                                          ": ", verdict.summary())});
+  queue_.push_back(std::move(report));
+  if (queue_.size() == 1) CompareWithThePast();
+}
+
+void Publisher::CompareWithThePast() {
+  const proto::Report& report = queue_.front();
+  // As torchrun does, for whatever started us and reads such a file.
+  const bool is_failure =
+      !report.job().still_running() && report.verdict().kind() != proto::Verdict::STOPPED;
+  const std::string error_file =
+      is_failure ? ValueOf(services_.spec.environment, "TORCHELASTIC_ERROR_FILE") : "";
+  const std::filesystem::path log_dir =
+      std::exchange(has_read_the_past_, true) ? "" : services_.log.folder().parent_path();
+  next_step_ = services_.loop.Offload<std::vector<PastFailure>>(
+      [log_dir, error_file,
+       json = error_file.empty() ? "" : RenderErrorFile(report, std::time(nullptr))] {
+        if (!error_file.empty()) WriteFileAtomically(error_file, json).IgnoreError();
+        return ListPastFailures(log_dir, kRunsCompared);
+      },
+      kFileTimeout,
+      [this](std::optional<std::vector<PastFailure>> past) {
+        for (const PastFailure& failure : past.value_or(std::vector<PastFailure>())) {
+          attempts_by_signature_.emplace(failure.signature, ToValidUtf8(failure.attempt));
+        }
+        Store();
+      });
+}
+
+void Publisher::Store() {
+  proto::Report& report = queue_.front();
+  const std::string& signature = report.verdict().signature();
+  const auto [first, last] = attempts_by_signature_.equal_range(signature);
+  for (const auto& [same, attempt] :
+       std::ranges::subrange(first, last) | std::views::take(kSameFailuresListed)) {
+    report.add_same_failures(attempt);
+  }
+  if (!report.job().still_running()) {
+    attempts_by_signature_.emplace_hint(first, signature,
+                                        services_.log.folder().filename() / ReportFolder(report));
+  }
+  services_.log.Store(report, [this](const std::filesystem::path& path) {
+    services_.console.Print(RenderShortReport(
+        queue_.front(), {.full_report_path = path, .colour = WantsColour(STDERR_FILENO)}));
+    queue_.pop_front();
+    queue_.empty() ? on_idle_() : CompareWithThePast();
+  });
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,38 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_PUBLISHER_H_
+#define RANKWATCH_LAUNCHER_AGENT_PUBLISHER_H_
+
+#include <functional>
+#include <list>
+#include <map>
+#include <string>
+
+#include "launcher/agent/services.h"
+
+namespace rankwatch {
+
+// Stores and shows the reports that the coordinator sends, one after the other, without blocking.
+class Publisher {
+ public:
+  // `on_idle` is called whenever the last has been shown.
+  Publisher(const Services& services, std::function<void()> on_idle)
+      : services_(services), on_idle_(std::move(on_idle)) {}
+
+  void Add(proto::Report report);
+
+  bool idle() const { return queue_.empty(); }
+
+ private:
+  void CompareWithThePast();
+  void Store();
+
+  const Services& services_;
+  const std::function<void()> on_idle_;
+  std::list<proto::Report> queue_;
+  bool has_read_the_past_ = false;
+  std::multimap<std::string, std::string> attempts_by_signature_;  // The newest first.
+  Subscription next_step_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_PUBLISHER_H_

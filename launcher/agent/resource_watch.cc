@@ -1,0 +1,112 @@
+#include "launcher/agent/resource_watch.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "launcher/cluster/worker_environment.h"
+#include "launcher/host/host_state.h"
+#include "launcher/host/usage.h"
+
+namespace rankwatch {
+namespace {
+
+// Often at first, since a rank can fill the memory in its first second.
+constexpr Duration kShortestInterval = 100ms;
+constexpr Duration kLongestInterval = 1s;
+constexpr Duration kIntervalPerRank = 4ms;
+constexpr int kMaxSamples = 48;
+constexpr int kRecentSamples = 16;
+constexpr int kMaxEvents = 64;
+constexpr Duration kLongerThanAnyJob = 24h * 3650;
+
+// The older part is thinned out, so that a long job keeps its whole shape and its last seconds.
+void AddSample(int64_t at_ms, uint64_t bytes,
+               google::protobuf::RepeatedPtrField<proto::MemorySample>& samples) {
+  if (samples.size() == kMaxSamples) {
+    const auto gap_without = [&](int i) { return samples[i + 1].at_ms() - samples[i - 1].at_ms(); };
+    samples.DeleteSubrange(
+        std::ranges::min(std::views::iota(1, kMaxSamples - kRecentSamples), {}, gap_without), 1);
+  }
+  proto::MemorySample& sample = *samples.Add();
+  sample.set_at_ms(at_ms);
+  sample.set_bytes(bytes);
+}
+
+template <typename Event>
+Event& AddEvent(int64_t at_ms, google::protobuf::RepeatedPtrField<Event>& events) {
+  // From the middle: the first is often the cause, and the last is next to the failure.
+  if (events.size() == kMaxEvents) events.DeleteSubrange(kMaxEvents / 2, 1);
+  Event& event = *events.Add();
+  event.set_at_ms(at_ms);
+  return event;
+}
+
+}  // namespace
+
+ResourceWatch::ResourceWatch(const Services& services, Ledger& ledger)
+    : services_(services), ledger_(ledger) {
+  if (services_.spec.has_gpu_driver) WatchGpus();
+  next_tick_ = services_.loop.After(kShortestInterval, [this] { Tick(); });
+}
+
+void ResourceWatch::WatchGpus() {
+  const JobSpec& spec = services_.spec;
+  const auto granted = GrantedGpus(spec.environment);
+  for (proto::Rank& rank : *ledger_.node().mutable_ranks()) {
+    const int index = spec.emulation && spec.emulation->gpus > 0
+                          ? rank.rank() % spec.emulation->gpus
+                          : rank.local_rank();
+    if (!granted) rank.set_gpu(std::to_string(index));
+    if (granted && index < std::ssize(*granted)) rank.set_gpu(granted->at(index));
+  }
+  proto::HelperRequest request;
+  request.mutable_gpu_events();
+  const auto on_event = [this](const proto::HelperReply& reply) {
+    AddEvent(ledger_.Elapsed(Clock::now()), *ledger_.node().mutable_gpu_events())
+        .MergeFrom(reply.gpu_event());
+  };
+  gpu_helper_.emplace(services_.loop, services_.reaper, request, kLongerThanAnyJob,
+                      HelperCall::Handlers{on_event, [](const absl::Status&) {}});
+}
+
+void ResourceWatch::CatchUp() {
+  proto::Node& node = ledger_.node();
+  const int64_t now_ms = ledger_.Elapsed(Clock::now());
+  if (const uint64_t count = meter_.OomKills(); count > std::exchange(oom_kills_, count)) {
+    AddEvent(now_ms, *node.mutable_oom_kills()).set_source(meter_.OomKillSource());
+  }
+  for (const pid_t pid : victims_.Take()) {
+    if (std::ranges::count(node.ranks(), pid, &proto::Rank::pid) == 0) continue;
+    proto::OomKill& kill = AddEvent(now_ms, *node.mutable_oom_kills());
+    kill.set_pid(pid);
+    kill.set_source("the kernel's log");
+  }
+  if (const auto limit = meter_.Limit(); limit && *limit < DescribeHost("").memory_total()) {
+    node.mutable_host()->set_memory_limit(*limit);
+  }
+}
+
+void ResourceWatch::Tick() {
+  SampleMemory();
+  CatchUp();
+  const Duration age = std::chrono::milliseconds(ledger_.Elapsed(Clock::now()));
+  next_tick_ = services_.loop.After(
+      std::max<Duration>(std::clamp(age / 10, kShortestInterval, kLongestInterval),
+                         kIntervalPerRank * services_.spec.local_ranks),
+      [this] { Tick(); });
+}
+
+void ResourceWatch::SampleMemory() {
+  const int64_t now_ms = ledger_.Elapsed(Clock::now());
+  AddSample(now_ms, meter_.Used(), *ledger_.node().mutable_memory());
+  for (const int local : ledger_.AliveRanks()) {
+    proto::Rank& rank = ledger_.mutable_rank(local);
+    // A rank that is being stopped or is dying would show its exit, and not its growth.
+    if (rank.has_stopped_at_ms()) continue;
+    if (const uint64_t bytes = ResidentMemory(rank.pid()))
+      AddSample(now_ms, bytes, *rank.mutable_memory());
+  }
+}
+
+}  // namespace rankwatch

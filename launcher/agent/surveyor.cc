@@ -1,0 +1,151 @@
+#include "launcher/agent/surveyor.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "launcher/host/host_state.h"
+#include "report/resources.h"
+#include "report/symbols.h"
+#include "report/waiting.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Duration kMeasureTimeout = 5s;
+constexpr Duration kGpuTimeout = 3s;
+constexpr int kIdleGpuPercent = 5;
+// A greeting or a goodbye is less.
+constexpr uint64_t kLeastCollectiveBytes = 64;
+
+uint64_t Growth(uint64_t from, uint64_t to) { return to > from ? to - from : 0; }
+
+// On a GPU that ranks share, the peers that wait in a collective keep it busy.
+bool KeepsGpuBusy(const proto::Node& node, const proto::Rank& rank,
+                  const std::vector<pid_t>& processes) {
+  std::optional<int> percent;
+  for (const proto::Gpu& gpu : node.host().gpus()) {
+    for (const proto::GpuProcess& process : gpu.processes()) {
+      if (std::ranges::count(processes, process.pid()) == 0) continue;
+      percent = std::max(percent.value_or(0),
+                         process.has_busy_percent() ? process.busy_percent() : gpu.busy_percent());
+    }
+  }
+  const proto::Gpu* assigned = GpuOf(node, rank);
+  return percent.value_or(assigned == nullptr ? 0 : assigned->busy_percent()) >= kIdleGpuPercent;
+}
+
+}  // namespace
+
+Surveyor::Surveyor(const Services& services, Ledger& ledger, proto::SurveyRequest request,
+                   Handlers handlers)
+    : services_(services),
+      ledger_(ledger),
+      request_(std::move(request)),
+      handlers_(std::move(handlers)),
+      captures_(services.loop, services.reaper,
+                {.on_captured =
+                     [this](int local_rank, proto::Process process) {
+                       proto::Rank& sample = *samples_.add_ranks();
+                       sample.set_local_rank(local_rank);
+                       handlers_.describe(sample);
+                       *sample.mutable_process() = std::move(process);
+                     },
+                 .on_idle = [this] { Continue(); }},
+                /*briefly=*/true) {
+  Measure();
+}
+
+void Surveyor::Measure() {
+  next_step_ = services_.loop.Offload<Usages>(
+      [pids = ledger_.PidsOf(ledger_.AliveRanks())] { return MeasureUsage(pids); }, kMeasureTimeout,
+      [this](std::optional<Usages> usages) {
+        measures_.emplace_back(Clock::now(), std::move(usages).value_or(Usages()));
+        Sample();
+      });
+}
+
+void Surveyor::Sample() {
+  if (std::ssize(measures_) <= request_.stack_samples()) captures_.AddRanks(ledger_);
+  if (captures_.idle()) Continue();
+}
+
+void Surveyor::Continue() {
+  constexpr int kFewestRounds = 3;
+  const int rounds =
+      std::max(request_.stack_samples(), request_.watch_ms() > 0 ? kFewestRounds : 1);
+  if (std::ssize(measures_) >= rounds) return AskGpus();
+  const TimePoint due = measures_.front().first + std::chrono::milliseconds(request_.watch_ms()) *
+                                                      std::ssize(measures_) / (rounds - 1);
+  // Ranks need a moment after a capture to go back to sleep.
+  next_step_ =
+      services_.loop.After(std::max<Duration>(due - Clock::now(), 50ms), [this] { Measure(); });
+}
+
+void Surveyor::AskGpus() {
+  if (!services_.spec.has_gpu_driver) return NameFrames();
+  proto::HelperRequest request;
+  request.mutable_gpus();
+  gpu_helper_.emplace(services_.loop, services_.reaper, request, kGpuTimeout,
+                      HelperCall::Handlers{[this](const proto::HelperReply& reply) {
+                                             gpus_.MergeFrom(reply.host());
+                                           },
+                                           [this](const absl::Status&) { NameFrames(); }});
+}
+
+void Surveyor::NameFrames() {
+  explainer_.emplace(services_.loop, services_.reaper, samples_, std::set<std::string>(),
+                     [this](const proto::Explanation& explanation) {
+                       ApplySymbols(explanation.symbols(), samples_);
+                       Finish();
+                     });
+}
+
+void Surveyor::Finish() {
+  proto::Node node = ledger_.node();
+  node.mutable_host()->MergeFrom(DescribeHost(services_.spec.host_name));
+  node.mutable_host()->MergeFrom(gpus_);
+  for (proto::Rank& sample : *samples_.mutable_ranks()) {
+    proto::Rank& rank = *node.mutable_ranks(sample.local_rank());
+    if (MainThread(sample.process()) != nullptr &&
+        !MainThread(sample.process())->frames().empty()) {
+      proto::Activity& activity = *rank.mutable_activity();
+      if (activity.samples() > 0 && PlaceOf(rank) != PlaceOf(sample)) activity.set_moved(true);
+      activity.set_samples(activity.samples() + 1);
+      const bool waits = RunningCollective(sample) != nullptr || WaitsForPeers(sample.process());
+      activity.set_samples_waiting(activity.samples_waiting() + (waits ? 1 : 0));
+    }
+    rank.mutable_process()->Swap(sample.mutable_process());
+  }
+  for (proto::Rank& rank : *node.mutable_ranks()) {
+    handlers_.describe(rank);
+    if (!ledger_.IsAlive(rank.local_rank())) continue;
+    AddActivity(node, rank);
+    if (!rank.has_process())
+      rank.mutable_process()->set_resident_memory(ResidentMemory(rank.pid()));
+  }
+  handlers_.on_done(std::move(node));
+}
+
+void Surveyor::AddActivity(const proto::Node& node, proto::Rank& rank) const {
+  const auto usage = [&](const auto& measure) {
+    const auto found = measure.second.find(rank.pid());
+    return found == measure.second.end() ? Usage() : found->second;
+  };
+  const Usage first = usage(measures_.front());
+  const Usage last = usage(measures_.back());
+  proto::Activity& activity = *rank.mutable_activity();
+  activity.set_watched_ms(ToMilliseconds(measures_.back().first - measures_.front().first));
+  activity.set_cpu_ms(std::max<int64_t>(last.cpu_ms - first.cpu_ms, 0));
+  activity.set_disk_bytes(Growth(first.disk_bytes, last.disk_bytes));
+  if (const uint64_t sent = Growth(first.gloo_bytes, last.gloo_bytes);
+      sent >= kLeastCollectiveBytes) {
+    activity.set_collective_bytes(sent);
+  }
+  activity.set_gpu_busy(KeepsGpuBusy(node, rank, last.processes));
+  activity.set_runnable(
+      std::ranges::all_of(measures_, [&](const auto& each) { return usage(each).runnable; }));
+  activity.set_stopped(first.stopped && last.stopped);
+}
+
+}  // namespace rankwatch

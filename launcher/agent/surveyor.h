@@ -1,0 +1,58 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_SURVEYOR_H_
+#define RANKWATCH_LAUNCHER_AGENT_SURVEYOR_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "launcher/agent/capture_queue.h"
+#include "launcher/agent/explainer.h"
+#include "launcher/agent/ledger.h"
+#include "launcher/agent/services.h"
+#include "launcher/host/usage.h"
+
+namespace rankwatch {
+
+// Carries out one SurveyRequest on this node: watches what the ranks use, samples their stacks in
+// between, and lets them go on. Each step has a deadline. Destroying it lets go of every rank.
+class Surveyor {
+ public:
+  struct Handlers {
+    // Brings a rank's step and collectives up to date.
+    std::function<void(proto::Rank&)> describe;
+    // Called once, never from the constructor. Secrets are still in there.
+    std::function<void(proto::Node)> on_done;
+  };
+
+  // `services` and `ledger` must outlive this.
+  Surveyor(const Services& services, Ledger& ledger, proto::SurveyRequest request,
+           Handlers handlers);
+
+ private:
+  using Usages = std::map<pid_t, Usage>;
+
+  void Measure();
+  void Sample();
+  void Continue();
+  void AskGpus();
+  void NameFrames();
+  void Finish();
+  void AddActivity(const proto::Node& node, proto::Rank& rank) const;
+
+  const Services& services_;
+  Ledger& ledger_;
+  const proto::SurveyRequest request_;
+  const Handlers handlers_;
+  std::vector<std::pair<TimePoint, Usages>> measures_;
+  proto::Node samples_;  // A rank for each time that one was captured.
+  proto::Host gpus_;
+  CaptureQueue captures_;
+  std::optional<HelperCall> gpu_helper_;
+  std::optional<Explainer> explainer_;
+  Subscription next_step_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_SURVEYOR_H_

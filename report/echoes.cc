@@ -1,0 +1,83 @@
+#include "report/echoes.h"
+
+#include <algorithm>
+#include <csignal>
+#include <ranges>
+#include <string>
+
+#include "re2/re2.h"
+#include "report/waiting.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr int kLastLines = 6;
+
+bool MentionedLast(const proto::Rank& rank, const RE2& pattern) {
+  if (rank.has_exception()) return RE2::PartialMatch(rank.exception().message(), pattern);
+  // PyTorch follows its message with a long C++ trace, once or twice.
+  auto lines =
+      rank.stderr_tail() | std::views::reverse |
+      std::views::filter([](const std::string& line) { return !line.starts_with("frame #"); });
+  return std::ranges::any_of(lines | std::views::take(kLastLines), [&](const std::string& line) {
+    return RE2::PartialMatch(line, pattern);
+  });
+}
+
+// A download that fails says the same things as a collective.
+bool RaisedInWebClient(const proto::Rank& rank) {
+  static const LazyRE2 kClient = {R"(/(urllib3?|http|httpx|httpcore|aiohttp|requests|botocore)/)"};
+  return std::ranges::any_of(rank.exception().stack().frames(), [](const proto::Frame& frame) {
+    return !frame.symbols().empty() && RE2::PartialMatch(frame.symbols(0).file(), *kClient);
+  });
+}
+
+// A watchdog of the program's own, which ends the process while its main thread waits.
+bool AbortedByOwnWatchdog(const proto::Rank& rank) {
+  static const LazyRE2 kWatchdog = {"(?i)watchdog|timed? ?out"};
+  const proto::Process& process = rank.process();
+  if (!process.has_fault() || process.threads().empty() || !WaitsForPeers(process)) return false;
+  const auto is_named = [](const proto::Frame& frame) {
+    return !frame.symbols().empty() && RE2::PartialMatch(frame.symbols(0).function(), *kWatchdog);
+  };
+  const proto::Thread& thread = process.threads(0);
+  return MentionedLast(rank, *kWatchdog) ||
+         (thread.tid() != process.pid() && (RE2::PartialMatch(thread.name(), *kWatchdog) ||
+                                            std::ranges::any_of(thread.frames(), is_named)));
+}
+
+}  // namespace
+
+Echo EchoOf(const proto::Rank& rank) {
+  // From Gloo, PyTorch's store, NCCL and our id broker.
+  static const LazyRE2 kPeerLost = {
+      "Connection (reset|closed) by (remote )?peer|[Ff]ailed to recv, got 0 bytes|"
+      "remote process exited|has exited, so it cannot join|(gloo|TCPStore).*Broken pipe|"
+      "^Broken pipe|Connection was likely closed"};
+  static const LazyRE2 kTimedOut = {
+      R"(Timed out waiting \d+ms for (recv|send)|Application timeout caused pair closure|)"
+      "Watchdog caught collective operation timeout|failed to pass monitoredBarrier|"
+      R"(wait timeout after \d+|Timed out after \d+ seconds waiting for clients|)"
+      "The client socket has timed out"};
+  static const LazyRE2 kCallsDiffer = {R"(op\.preamble\.length <= op\.nbytes|collective mismatch)"};
+
+  if (rank.runtime().failure() != proto::Runtime::NONE) {
+    return FailedInRuntime(rank) ? Echo::kNone : Echo::kPeerLost;
+  }
+  // No lost connection makes a process read a bad address, or has it killed.
+  int signal = rank.has_exception() ? 0 : rank.ending().signal();
+  if (rank.process().has_fault()) signal = rank.process().fault().signal().number();
+  if ((signal != 0 && signal != SIGABRT) || RaisedInWebClient(rank)) return Echo::kNone;
+  if (MentionedLast(rank, *kPeerLost)) return Echo::kPeerLost;
+  if (MentionedLast(rank, *kCallsDiffer)) return Echo::kCallsDiffer;
+  return MentionedLast(rank, *kTimedOut) || AbortedByOwnWatchdog(rank) ? Echo::kTimedOut
+                                                                       : Echo::kNone;
+}
+
+bool FailedInRuntime(const proto::Rank& rank) {
+  const proto::Runtime::FailureKind kind = rank.runtime().failure();
+  return kind == proto::Runtime::GPU_ERROR || kind == proto::Runtime::SIGNAL ||
+         kind == proto::Runtime::PROGRAM;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,27 @@
+// Tells a failure that follows from another rank's from one that is the rank's own.
+
+#ifndef RANKWATCH_REPORT_ECHOES_H_
+#define RANKWATCH_REPORT_ECHOES_H_
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+enum class Echo {
+  kNone,
+  kPeerLost,     // A connection to another rank broke.
+  kTimedOut,     // Its own watchdog gave up on waiting for the others.
+  kCallsDiffer,  // Gloo got a message that does not fit its call.
+};
+
+// Judges by the rank's exception, or else by its last words.
+Echo EchoOf(const proto::Rank& rank);
+
+inline bool LostAPeer(const proto::Rank& rank) { return EchoOf(rank) == Echo::kPeerLost; }
+
+// Whether the rank's runtime met a failure that lies with this rank.
+bool FailedInRuntime(const proto::Rank& rank);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_ECHOES_H_

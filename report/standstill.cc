@@ -1,0 +1,146 @@
+#include "report/standstill.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "report/echoes.h"
+#include "report/evidence.h"
+#include "report/waiting.h"
+
+namespace rankwatch {
+namespace {
+
+using Ranks = std::vector<const proto::Rank*>;
+using Kind = Standstill::Kind;
+
+bool IsBusy(const proto::Activity& activity) {
+  constexpr int kIdleBelowPercent = 5;
+  return activity.cpu_ms() * 100 >= activity.watched_ms() * kIdleBelowPercent ||
+         activity.disk_bytes() > 0 || activity.gpu_busy() || activity.runnable();
+}
+
+std::vector<int> Numbers(const Ranks& ranks) {
+  std::vector<int> numbers;
+  for (const proto::Rank* rank : ranks) numbers.push_back(rank->rank());
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+template <typename Describe>
+std::vector<CallSite> GroupBy(const Ranks& ranks, Describe describe) {
+  std::map<std::string, std::vector<int>> groups;
+  for (const proto::Rank* rank : ranks) groups[describe(*rank)].push_back(rank->rank());
+  std::vector<CallSite> sites;
+  sites.reserve(groups.size());
+  for (auto& [call, members] : groups) sites.push_back({call, std::move(members)});
+  std::ranges::sort(
+      sites, {}, [](const CallSite& site) { return std::pair(site.ranks.size(), site.ranks[0]); });
+  return sites;
+}
+
+std::string DescribeCall(const proto::Rank& rank) {
+  const std::string place = PlaceOf(rank);
+  return NameAwaitedCall(rank) + (place.empty() ? "" : ", at " + place);
+}
+
+// All but the largest group; in a tie, all.
+std::vector<int> Minority(const std::vector<CallSite>& sites) {
+  const bool has_majority =
+      sites.size() > 1 && sites.back().ranks.size() > sites[sites.size() - 2].ranks.size();
+  std::vector<int> ranks;
+  for (size_t i = 0; i + (has_majority ? 1 : 0) < sites.size(); ++i) {
+    ranks.insert(ranks.end(), sites[i].ranks.begin(), sites[i].ranks.end());
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+// Ranks can also wait for each other in ways that we do not know, such as on a file or a socket.
+void BlameAmongTheStuck(const Ranks& stuck, Standstill& result) {
+  const std::vector<CallSite> places = GroupBy(stuck, PlaceOf);
+  if (places.size() == 1 && !result.finished.empty() && stuck.size() > result.finished.size()) {
+    result.kind = Kind::kLeftEarly;
+    result.ranks = result.finished;
+  } else {
+    result.kind = Kind::kStuck;
+    result.ranks = Minority(places);
+  }
+  result.is_guess = result.kind == Kind::kLeftEarly || result.ranks.size() < stuck.size();
+}
+
+void BlameAmongTheWaiting(const Ranks& waiting, Standstill& result) {
+  if (!result.finished.empty()) {
+    const bool most_are_done = result.finished.size() > waiting.size();
+    result.kind = most_are_done ? Kind::kDiverged : Kind::kLeftEarly;
+    result.ranks = most_are_done ? Numbers(waiting) : result.finished;
+  } else if (result.sites.size() > 1) {
+    result.kind = Kind::kDiverged;
+    result.ranks = Minority(result.sites);
+  } else if (std::ranges::any_of(waiting, [](const proto::Rank* rank) {
+               return rank->has_activity() && IsBusy(rank->activity()) &&
+                      RunningCollective(*rank) == nullptr;
+             })) {
+    // Spinning in one call and racing through many look the same from outside.
+    result.kind = Kind::kSlow;
+    result.ranks = Numbers(waiting);
+  }
+}
+
+}  // namespace
+
+Standing StandingOf(const proto::Rank& rank) {
+  if (rank.has_failed_at_ms())
+    return EchoOf(rank) == Echo::kNone ? Standing::kUnknown : Standing::kWaiting;
+  if (rank.has_ending() && !rank.has_stopped_at_ms()) return Standing::kFinished;
+  const proto::Process& process = rank.process();
+  const proto::Activity& activity = rank.activity();
+  const proto::Thread* main = MainThread(process);
+  if (main == nullptr && !rank.has_activity()) return Standing::kUnknown;
+  if (activity.stopped() || rank.frozen() || (main != nullptr && main->state() == "T")) {
+    return Standing::kFrozen;
+  }
+  if (IsInDebugger(process)) return Standing::kDebugged;
+  const bool waits = activity.samples() > 0
+                         ? activity.samples_waiting() == activity.samples()
+                         : RunningCollective(rank) != nullptr || WaitsForPeers(process);
+  if (waits) return Standing::kWaiting;
+  const bool has_record = rank.has_runtime() || !rank.traced_collectives().empty();
+  if (!has_record && !activity.moved() && WaitsForGpu(process)) return Standing::kWaitingForGpu;
+  const bool busy = rank.has_activity() ? IsBusy(activity) : main->state() == "R";
+  return busy ? Standing::kBusy : Standing::kStuck;
+}
+
+Standstill DiagnoseStandstill(const proto::Report& report) {
+  std::map<Standing, Ranks> that_are;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->activity().collective_bytes() > 0) return {.kind = Kind::kMoving};
+    that_are[StandingOf(*rank)].push_back(rank);
+  }
+  using enum Standing;
+  Standstill result = {.sites = GroupBy(that_are[kWaiting], DescribeCall),
+                       .finished = Numbers(that_are[kFinished])};
+  const auto blame = [&](Kind kind, Standing standing) {
+    result.kind = kind;
+    result.ranks = Numbers(that_are[standing]);
+  };
+  const bool has_victims = !that_are[kWaiting].empty() || !that_are[kWaitingForGpu].empty();
+  if (!that_are[kDebugged].empty()) {
+    blame(Kind::kDebugged, kDebugged);
+  } else if (!that_are[kFrozen].empty()) {
+    blame(Kind::kStuck, kFrozen);
+  } else if (!that_are[kBusy].empty()) {
+    blame(Kind::kSlow, kBusy);
+  } else if (!that_are[kStuck].empty() && has_victims) {
+    blame(Kind::kStuck, kStuck);
+  } else if (!that_are[kStuck].empty()) {
+    BlameAmongTheStuck(that_are[kStuck], result);
+  } else if (!that_are[kWaitingForGpu].empty()) {
+    blame(Kind::kSlow, kWaitingForGpu);
+  } else {
+    BlameAmongTheWaiting(that_are[kWaiting], result);
+  }
+  return result;
+}
+
+}  // namespace rankwatch

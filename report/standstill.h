@@ -1,0 +1,59 @@
+// Finds out why a job makes no progress, and tells the rank that holds it up from its victims.
+
+#ifndef RANKWATCH_REPORT_STANDSTILL_H_
+#define RANKWATCH_REPORT_STANDSTILL_H_
+
+#include <string>
+#include <vector>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// What one rank was doing.
+enum class Standing {
+  kUnknown,
+  kFinished,       // It had exited with 0.
+  kWaiting,        // For its peers: a victim, even if it spins.
+  kWaitingForGpu,  // Without a record of its collectives, that may be either of its neighbours
+                   // here.
+  kBusy,
+  kStuck,
+  kFrozen,  // As by SIGSTOP.
+  kDebugged,
+};
+Standing StandingOf(const proto::Rank& rank);
+
+// The ranks that wait in one call at one place.
+struct CallSite {
+  std::string call;  // "barrier, at main (train.py:18)"
+  std::vector<int> ranks;
+};
+
+struct Standstill {
+  enum class Kind {
+    kMoving,      // Collectives are finishing after all.
+    kDebugged,    // A person is at work on `ranks`.
+    kSlow,        // `ranks` are busy.
+    kStuck,       // `ranks` are not.
+    kLeftEarly,   // `ranks` have exited, and the others wait for them.
+    kDiverged,    // `ranks` made a call that the others did not.
+    kAllWaiting,  // In the same call; no rank is to blame.
+  };
+  Kind kind = Kind::kAllWaiting;
+  std::vector<int> ranks;
+  // They are only the odd ones out among ranks that all look stuck.
+  bool is_guess = false;
+  std::vector<CallSite> sites;  // The rarest first.
+  std::vector<int> finished;
+
+  // Whether more time could help.
+  bool may_recover() const { return kind <= Kind::kSlow; }
+};
+
+// Uses each rank's activity where there is one, and else the one look that its stacks give.
+Standstill DiagnoseStandstill(const proto::Report& report);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_STANDSTILL_H_

@@ -1,0 +1,189 @@
+#include "report/standstill_text.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "report/evidence.h"
+#include "report/runtime_text.h"
+#include "report/waiting.h"
+
+namespace rankwatch {
+namespace {
+
+using Kind = Standstill::Kind;
+
+constexpr size_t kSitesShown = 3;
+
+// "rank 1 hung at step 5"
+std::string Opening(const Standstill& standstill, const proto::Rank& first, std::string_view what) {
+  return absl::StrCat(FormatRanks(standstill.ranks), standstill.is_guess ? " probably " : " ", what,
+                      AtStep(first));
+}
+
+std::string InPlace(const proto::Rank& rank) {
+  const std::string place = PlaceOf(rank);
+  return place.empty() ? "" : " in " + place;
+}
+
+std::string Consequence(const proto::Report& report) {
+  return report.has_silence() ? "no progress for " + FormatMilliseconds(report.silence().quiet_ms())
+                              : "its peers gave up waiting";
+}
+
+std::string DescribeActivity(const proto::Rank& rank) {
+  const proto::Activity& activity = rank.activity();
+  std::string text = absl::StrCat(
+      "over ", FormatMilliseconds(activity.watched_ms()), ", rank ", rank.rank(),
+      " and its children used ",
+      activity.cpu_ms() * 100 / std::max<int64_t>(activity.watched_ms(), 1), "% of a core, ",
+      activity.disk_bytes() > 0 ? FormatBytes(activity.disk_bytes()) + " of disk traffic"
+                                : "no disk",
+      activity.gpu_busy() ? " and its GPU" : " and no GPU");
+  if (activity.samples() > 1) {
+    absl::StrAppend(&text, "; it ", activity.moved() ? "moved between " : "was in one place in ",
+                    activity.samples(), " samples");
+  }
+  return text;
+}
+
+std::vector<std::string> SideBySide(const Standstill& standstill) {
+  std::vector<std::pair<std::string, std::string>> rows;
+  for (const CallSite& site : standstill.sites | std::views::take(kSitesShown)) {
+    rows.emplace_back(FormatRanks(site.ranks), site.call);
+  }
+  if (standstill.sites.size() > kSitesShown) {
+    rows.emplace_back(FormatRanks(standstill.sites.back().ranks), standstill.sites.back().call);
+  }
+  if (!standstill.finished.empty())
+    rows.emplace_back(FormatRanks(standstill.finished), "had exited with code 0");
+  size_t width = 0;
+  for (const auto& [ranks, call] : rows) width = std::max(width, ranks.size());
+  std::vector<std::string> lines;
+  lines.reserve(rows.size());
+  for (const auto& [ranks, call] : rows) {
+    lines.push_back(absl::StrCat(ranks, ":", std::string(width - ranks.size() + 1, ' '), call));
+  }
+  return lines;
+}
+
+StandstillText DescribeSlow(const proto::Report& report, const Standstill& standstill,
+                            const proto::Rank& first) {
+  const bool is_over = !report.job().still_running();
+  const bool one = standstill.ranks.size() == 1;
+  const Standing standing = StandingOf(first);
+  StandstillText text = {
+      .summary = absl::StrCat(Opening(standstill, first,
+                                      is_over ? (one ? "was too slow" : "were too slow")
+                                              : (one ? "is slow" : "are slow")),
+                              ": busy", InPlace(first), ", with ", Consequence(report)),
+      .advice = report.has_silence()
+                    ? "if that is expected, raise --hang-timeout, or report steps"
+                    : "if that is expected, raise the timeout of the process group"};
+  if (!report.has_silence()) {
+    text.summary = absl::StrCat(Opening(standstill, first, "was too slow"), ": busy",
+                                InPlace(first), " until ", Consequence(report));
+  }
+  if (standing == Standing::kWaitingForGpu) {
+    text.advice = "--nccl-trace would tell a long kernel from a collective that never ends";
+  }
+  return text;
+}
+
+StandstillText DescribeCulprits(const proto::Report& report, const Standstill& standstill,
+                                const proto::Rank& first) {
+  constexpr char kSameCalls[] =
+      "every rank must make the same calls; check that all have as many batches";
+  switch (standstill.kind) {
+    case Kind::kDebugged:
+      return {.summary = absl::StrCat(Opening(standstill, first, "stopped"),
+                                      " in a debugger: ", Consequence(report)),
+              .advice = "--stdin gives one rank the keyboard"};
+    case Kind::kSlow:
+      return DescribeSlow(report, standstill, first);
+    case Kind::kLeftEarly:
+      return {.summary = absl::StrCat(Opening(standstill, first, "left early"),
+                                      ": exited with code 0 while the others still needed ",
+                                      standstill.ranks.size() == 1 ? "it" : "them"),
+              .evidence = SideBySide(standstill),
+              .advice = kSameCalls};
+    case Kind::kDiverged:
+      return {.summary = absl::StrCat(Opening(standstill, first, "made a different call"), ": ",
+                                      NameAwaitedCall(first), InPlace(first)),
+              .evidence = SideBySide(standstill),
+              .advice = kSameCalls};
+    default:
+      break;
+  }
+  if (StandingOf(first) == Standing::kFrozen) {
+    return {.summary = absl::StrCat(Opening(standstill, first, "hung"),
+                                    ": stopped by a signal such as SIGSTOP", InPlace(first), "; ",
+                                    Consequence(report)),
+            .advice = "find out what stopped it: a debugger, a scheduler or a person"};
+  }
+  StandstillText text = {.summary = absl::StrCat(Opening(standstill, first, "hung"), ": stuck",
+                                                 InPlace(first), "; ", Consequence(report)),
+                         .advice = "its stack shows what it was waiting for"};
+  if (standstill.is_guess)
+    text.evidence = {"the other ranks were idle too, but all in one other place"};
+  if (!standstill.finished.empty())
+    text.evidence.push_back(FormatRanks(standstill.finished) + " had exited with code 0");
+  return text;
+}
+
+std::string DescribeStanding(const proto::Rank& rank) {
+  switch (StandingOf(rank)) {
+    case Standing::kFinished:
+      return "exited with code 0";
+    case Standing::kWaiting:
+      return "waiting in " + NameAwaitedCall(rank);
+    case Standing::kBusy:
+      return "using a core, a disk or a GPU";
+    case Standing::kFrozen:
+      return "stopped by a signal such as SIGSTOP";
+    case Standing::kStuck:
+      return "idle";
+    default:
+      return "not known";
+  }
+}
+
+}  // namespace
+
+StandstillText DescribeStandstill(const proto::Report& report, const Standstill& standstill) {
+  const proto::Rank* first =
+      standstill.ranks.empty() ? nullptr : FindRank(report, standstill.ranks.front());
+  if (first == nullptr) {
+    return {.summary = absl::StrCat(
+                "the job hung with every rank waiting",
+                standstill.sites.empty() ? "" : " in " + standstill.sites.front().call, "; ",
+                report.has_silence() ? Consequence(report) : "their watchdogs gave up"),
+            .advice = "all had come to the call, so look at the network between them"};
+  }
+  StandstillText text = DescribeCulprits(report, standstill, *first);
+  const bool is_by_activity = standstill.kind == Kind::kSlow || standstill.kind == Kind::kStuck;
+  if (is_by_activity && first->has_activity())
+    text.evidence.insert(text.evidence.begin(), DescribeActivity(*first));
+  return text;
+}
+
+std::vector<std::string> DescribeActivities(const proto::Report& report) {
+  std::map<std::string, std::vector<int>> groups;
+  for (const proto::Rank* rank : AllRanks(report))
+    groups[DescribeStanding(*rank)].push_back(rank->rank());
+  std::vector<std::string> lines;
+  lines.reserve(groups.size());
+  for (const auto& [standing, ranks] : groups)
+    lines.push_back(absl::StrCat(FormatRanks(ranks), ": ", standing));
+  return lines;
+}
+
+std::string DescribeStraggler(const proto::Straggler& straggler) {
+  return absl::StrCat("rank ", straggler.rank(), " is steadily slower than its peers: ",
+                      FormatMicroseconds(straggler.own_us()), " a step against ",
+                      FormatMicroseconds(straggler.peers_us()), ", waits aside");
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,31 @@
+// Words for a job that makes no progress, or too little.
+
+#ifndef RANKWATCH_REPORT_STANDSTILL_TEXT_H_
+#define RANKWATCH_REPORT_STANDSTILL_TEXT_H_
+
+#include <string>
+#include <vector>
+
+#include "proto/report.pb.h"
+#include "report/standstill.h"
+
+namespace rankwatch {
+
+struct StandstillText {
+  std::string summary;
+  std::vector<std::string> evidence;
+  std::string advice;
+};
+
+// `standstill` is from DiagnoseStandstill(report). The job may still be running.
+StandstillText DescribeStandstill(const proto::Report& report, const Standstill& standstill);
+
+// For a job whose stacks were not sampled: one line for each thing that its ranks were doing.
+std::vector<std::string> DescribeActivities(const proto::Report& report);
+
+// "rank 2 is steadily slower than its peers: 30 ms a step against 10 ms, waits aside"
+std::string DescribeStraggler(const proto::Straggler& straggler);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_STANDSTILL_TEXT_H_

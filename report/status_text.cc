@@ -1,0 +1,69 @@
+#include "report/status_text.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "report/evidence.h"
+#include "report/runtime_text.h"
+#include "report/standstill_text.h"
+#include "report/waiting.h"
+
+namespace rankwatch {
+namespace {
+
+using Row = std::array<std::string, 7>;
+
+std::string StateOf(const proto::Rank& rank) {
+  if (rank.has_ending() || rank.pid() == 0) return DescribeEnding(rank);
+  const Standing standing = StandingOf(rank);
+  if (standing == Standing::kFrozen) return "stopped";
+  if (standing == Standing::kWaiting) return "waiting";
+  return standing == Standing::kBusy ? "running" : "sleeping";
+}
+
+std::string LastCollective(const proto::Rank& rank) {
+  const auto& calls = rank.has_runtime() ? rank.runtime().collectives() : rank.traced_collectives();
+  const proto::Collective* call = RunningCollective(rank);
+  if (call == nullptr && calls.empty()) return "-";
+  if (call == nullptr) call = &*calls.rbegin();
+  return absl::StrCat(NameCollective(*call), " ",
+                      absl::AsciiStrToLower(proto::Collective::State_Name(call->state())));
+}
+
+}  // namespace
+
+std::string RenderStatus(const proto::Report& survey) {
+  std::vector<Row> rows = {{"RANK", "NODE", "PID", "STATE", "STEP", "MEMORY", "LAST COLLECTIVE"}};
+  for (const proto::Node& node : survey.nodes()) {
+    for (const proto::Rank& rank : node.ranks()) {
+      const uint64_t memory = rank.process().resident_memory();
+      rows.push_back({absl::StrCat(rank.rank()), node.host().name(), absl::StrCat(rank.pid()),
+                      StateOf(rank), rank.has_last_step() ? absl::StrCat(rank.last_step()) : "-",
+                      memory > 0 ? FormatBytes(memory) : "-", LastCollective(rank)});
+    }
+  }
+  std::array<size_t, Row().size()> widths = {};
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  const proto::Job& job = survey.job();
+  std::string text =
+      ToPrintable(absl::StrCat("run ", job.run_id(), ", attempt ", job.attempt(), ", started ",
+                               job.started_at(), "; last progress ",
+                               FormatMilliseconds(survey.silence().quiet_ms()), " ago")) +
+      "\n\n";
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i)
+      absl::StrAppend(&text, ToPrintable(row[i]), std::string(widths[i] - row[i].size() + 2, ' '));
+    absl::StrAppend(&text, ToPrintable(row.back()), "\n");
+  }
+  for (const proto::Straggler& straggler : survey.stragglers())
+    absl::StrAppend(&text, DescribeStraggler(straggler), "\n");
+  return text;
+}
+
+}  // namespace rankwatch

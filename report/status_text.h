@@ -1,0 +1,15 @@
+#ifndef RANKWATCH_REPORT_STATUS_TEXT_H_
+#define RANKWATCH_REPORT_STATUS_TEXT_H_
+
+#include <string>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// A table of the ranks of a running job, from a survey. Safe for a terminal.
+std::string RenderStatus(const proto::Report& survey);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_STATUS_TEXT_H_

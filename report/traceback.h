@@ -1,0 +1,57 @@
+// Python exceptions, as programs print and record them.
+
+#ifndef RANKWATCH_REPORT_TRACEBACK_H_
+#define RANKWATCH_REPORT_TRACEBACK_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Finds the exception that ended a Python program in its standard error, line by line and in
+// bounded memory. It skips those of other threads and processes, and those that Python ignored.
+class TracebackReader {
+ public:
+  void AddLine(std::string_view line, int64_t at_ms);
+
+  // The program is making progress, so it caught whatever it printed a while ago.
+  void NoteProgress(int64_t at_ms);
+
+  // The last that reached the outermost frame of the program; else one that ends the output.
+  std::optional<proto::Exception> Uncaught() const;
+
+ private:
+  enum class State { kOutside, kFrames, kMessage };
+
+  void Begin(int64_t at_ms);
+  void AddToStack(std::string_view line);
+  void AddToMessage(std::string_view line, int64_t at_ms);
+
+  State state_ = State::kOutside;
+  bool is_ignored_ = false;
+  bool is_chained_ = false;
+  int message_lines_ = 0;
+  int lines_since_ = 0;
+  proto::Exception current_;  // With its outermost frame first.
+  std::optional<proto::Exception> last_to_reach_the_top_;
+};
+
+// Whether a main thread with this stack, innermost frame first, is inside the main program.
+bool IsInsideMainProgram(const proto::Thread& thread);
+
+// Reads the JSON that a rank wrote to TORCHELASTIC_ERROR_FILE; nullopt if it holds no error.
+std::optional<proto::Exception> ParseErrorFile(std::string_view json);
+
+// That JSON, for whoever started the launcher with the variable set.
+std::string RenderErrorFile(const proto::Report& report, int64_t unix_seconds);
+
+// "ValueError: bad batch", with the first line of the message alone.
+std::string SummarizeException(const proto::Exception& exception);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_TRACEBACK_H_

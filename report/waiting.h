@@ -1,0 +1,35 @@
+// What a rank is waiting for, and where.
+
+#ifndef RANKWATCH_REPORT_WAITING_H_
+#define RANKWATCH_REPORT_WAITING_H_
+
+#include <string>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Whether the stacks show a collective, or the rendezvous before the first. Python frames are
+// enough for some libraries; the others need names for their native frames.
+bool WaitsForPeers(const proto::Process& process);
+
+// Whether the main thread waits for its GPU, whose work may or may not be a collective.
+bool WaitsForGpu(const proto::Process& process);
+
+bool IsInDebugger(const proto::Process& process);
+
+// The call that is under way according to the runtime or --nccl-trace, or null.
+const proto::Collective* RunningCollective(const proto::Rank& rank);
+
+// Null if there is no stack.
+const proto::Thread* MainThread(const proto::Process& process);
+
+// "train_step (train.py:57)": where the rank's main thread was, or where it raised. May be empty.
+std::string PlaceOf(const proto::Rank& rank);
+
+// "all_reduce #5", "barrier" or "a collective", for a rank that waits for its peers.
+std::string NameAwaitedCall(const proto::Rank& rank);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_WAITING_H_

@@ -1,0 +1,88 @@
+"""What a simulated driver and NCCL add to the verdict of a program that knows nothing of us."""
+
+import re
+
+import pytest
+
+from tests.backends import SIMULATOR
+
+PLAIN_NCCL = SIMULATOR / "plain_nccl"
+needs_toolkit = pytest.mark.skipif(not PLAIN_NCCL.exists(), reason="there is no CUDA toolkit")
+
+
+def run(space, *words, state="", env=None):
+    (space.folder / "nvml").write_text(state)
+    simulated = {"LD_LIBRARY_PATH": SIMULATOR, "SIMULATED_NVML_STATE": "nvml", "SIMULATED_GPUS": 3}
+    return space.run(*words, env=simulated | (env or {}))
+
+
+def fail_after_event(space, source, state):
+    """Rank 0 fails once the launcher has heard of the event."""
+    script = space.script(f"print('up'); await_file('go')\n{source}\ntime.sleep(300)")
+    job = run(space, "-n", 2, script, state=state)
+    job.expect("up", 2)
+    while '"xid"' not in space.rankwatch("status", "--format", "json").finish(0).stdout:
+        pass
+    space.touch("go")
+    return job
+
+
+def test_the_rank_on_a_broken_gpu_is_blamed_and_not_the_one_that_fails(space):
+    job = fail_after_event(space, "if rank == 0: 1 / 0", "xid 1 79\necc 1 7 2\n").finish(1)
+    assert job.verdict() == ("GPU_ERROR", [1])
+    assert job.report()["verdict"]["hardware_fault"]
+    assert re.search(r"rank 1 had a GPU error: GPU 1 logged Xid 79: .*bus", job.stderr)
+    assert "GPU 1 has had 2 uncorrected ECC errors" in job.stderr
+    assert "GPU 1 was nearly full: 79.0 GiB used of 80.0 GiB" in job.stderr
+
+
+def test_a_kernels_fault_is_the_programs(space):
+    source = "if rank == 0: raise RuntimeError('CUDA error: an illegal memory access')"
+    job = fail_after_event(space, source, "xid 0 31\n").finish(1)
+    assert job.verdict() == ("GPU_ERROR", [0])
+    assert not job.report()["verdict"]["hardware_fault"]
+
+
+def test_an_event_on_a_gpu_that_the_job_does_not_use_is_no_cause(space):
+    script = space.script("time.sleep(0.5); sys.exit(3)")
+    assert run(space, script, state="xid 1 79\n").finish(3).verdict() == ("EXIT", [0])
+
+
+def test_a_rank_whose_gpu_is_busy_is_slow(space):
+    job = run(space, "--hang-timeout", 1, space.script("signal.pause()"), state="busy 0 90\n")
+    job.expect("rank 0 is slow.*\n.*and its GPU", stream="stderr")
+    with (space.folder / "nvml").open("a") as state:
+        state.write("busy 0 0\n")
+    assert "rank 0 hung" in job.finish(124).stderr
+
+
+@needs_toolkit
+def test_the_trace_names_the_rank_that_never_came(space):
+    job = run(space, "-n", 3, "--nccl-trace", "--hang-timeout", 2, PLAIN_NCCL, 9, "sleep", 1, 5)
+    job.expect("ready", 3)
+    while "running\n" not in (status := space.rankwatch("status").finish(0).stdout):
+        pass
+    assert re.search(r"(?m)^1 .*all_reduce #4 .*done$", status)
+    assert job.finish(124).verdict() == ("HANG", [1])
+    assert "ranks 0,2 were waiting for it in all_reduce #5" in job.stderr
+
+
+@needs_toolkit
+def test_the_trace_shows_calls_that_differ(space):
+    job = run(space, "-n", 3, "--nccl-trace", "--hang-timeout", 1, PLAIN_NCCL, 9, "differ", 2, 5)
+    assert job.finish(124).verdict() == ("HANG", [2])
+    assert re.search(r"rank 2: +broadcast #5.*\n +ranks 0-1: all_reduce #5", job.stderr)
+
+
+@pytest.mark.parametrize("setting", ["variable", "file", "library"])
+def test_the_trace_never_replaces_the_sites_plugin(space, setting):
+    (space.folder / "nccl.conf").write_text("NCCL_PROFILER_PLUGIN=site\n")
+    space.touch("libnccl-profiler.so")
+    env = {
+        "variable": {"NCCL_PROFILER_PLUGIN": "site"},
+        "file": {"NCCL_CONF_FILE": "nccl.conf"},
+        "library": {"LD_LIBRARY_PATH": space.folder},
+    }[setting]
+    job = space.run("--nccl-trace", "sh", "-c", "echo $NCCL_PROFILER_PLUGIN", env=env).finish(0)
+    assert job.stdout == env.get("NCCL_PROFILER_PLUGIN", "") + "\n"
+    assert "--nccl-trace is ignored" in job.stderr
