@@ -44,6 +44,28 @@ struct Branch {
   std::vector<Branch> children;  // The odd ones first.
 };
 
+// A rank that raised is shown where it did, and not in the interpreter's shutdown that followed.
+std::vector<StackGroup> GroupByPlace(const proto::Report& report) {
+  const proto::Process& no_process = proto::Process::default_instance();
+  std::vector<StackGroup> groups;
+  std::map<uint64_t, size_t> index;
+  std::set<int> raised;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    const proto::Thread& stack = rank->exception().stack();
+    if (stack.frames().empty() || rank->process().has_fault()) continue;
+    const auto [entry, is_new] = index.try_emplace(HashStack(no_process, stack), groups.size());
+    if (is_new) groups.push_back({.process = &no_process, .thread = &stack});
+    groups[entry->second].ranks.push_back(rank->rank());
+    raised.insert(rank->rank());
+  }
+  for (StackGroup& group : GroupByStack(report)) {
+    std::erase_if(group.ranks, [&](int rank) { return raised.contains(rank); });
+    if (!group.ranks.empty()) groups.push_back(std::move(group));
+  }
+  std::ranges::stable_sort(groups, {}, [](const StackGroup& group) { return group.ranks.size(); });
+  return groups;
+}
+
 // Of "f(int) (a.cc:3 (inlined))", the offset of " (a.cc".
 size_t StartOfPlace(std::string_view call) {
   if (call.ends_with("))")) call = call.substr(0, call.rfind(" ("));
@@ -217,7 +239,7 @@ std::string StackTree(const proto::Report& report) {
   constexpr size_t kMostStacks = 24;
   constexpr size_t kMostCalls = 80;
   const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
-  std::vector<StackGroup> groups = GroupByStack(report);
+  std::vector<StackGroup> groups = GroupByPlace(report);
   if (groups.empty()) return "";
   std::ranges::stable_partition(
       groups, [&](const StackGroup& group) { return culprits.contains(group.ranks.front()); });

@@ -208,8 +208,9 @@ std::string RenderHtmlReport(const proto::Report& report) {
       "</style></head><body>\n", Header(report), Culprit(report),
       Columns(Section("Ranks", RankGrid(report)) + Section("Timeline", TimelineList(report))),
       Section("Stragglers", List(DescribeStragglers(report))),
+      Section("Memory", MemoryCharts(report)),
       Section("Where the ranks were, from the outermost call", StackTree(report)),
-      Section("Memory", MemoryCharts(report)), Section("Last output", Logs(report)),
+      Section("Last output", Logs(report)),
       Columns(Section("Hosts", Hosts(report)) + Section("Job", about_job)),
       Section("What could not be collected", List(CollectGaps(report, kItemsShown))),
       "</body></html>\n");

@@ -118,6 +118,7 @@ TEST(SharedReportTest, ShowsTheUsersFramesTheTimelineAndMemory) {
   EXPECT_THAT(html, HasSubstr("<time>1.60 s</time><span>ranks 0,2 told to stop"));
   EXPECT_THAT(html, HasSubstr("points=\"0.0,80.0 100.0,60.0 \""));
   EXPECT_THAT(html, HasSubstr("straggler: rank 2"));
+  EXPECT_THAT(html, HasSubstr("<summary>rank 1</summary><div>load<i> (a.py:3)</i>"));
 }
 
 }  // namespace

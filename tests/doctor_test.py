@@ -91,6 +91,16 @@ def test_gpus_and_a_pytorch_that_must_fit_them(space, cuda, start):
     assert found["NCCL"] == "ok 2.1.0\n"
 
 
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [("ecc 0 5 1", "uncorrected"), ("remap 0 0 1", "replaced"), ("lost 0", "no longer reach")],
+)
+def test_a_broken_gpu(space, state, words):
+    (space.folder / "state").write_text(f"{state}\n")
+    found = findings(space.rankwatch("doctor", env={**NVML, "SIMULATED_NVML_STATE": "state"}))
+    assert re.match(f"(?s)PROBLEM .*{words}", found["GPU 0"])
+
+
 def test_a_driver_and_a_python_that_hang(space):
     env = {**NVML, "SIMULATED_NVML_HANGS": 1, **fake_python(space, "exec sleep 600")}
     found = findings(space.rankwatch("doctor", "--timeout", "500ms", env=env))

@@ -28,6 +28,7 @@ absl::Status AskHelper(const proto::HelperRequest& request, Duration timeout,
                            loop->Quit();
                          }});
   loop->Run();
+  // After a failure, the thread that writes the request may still be at it.
   if (result.ok()) std::signal(SIGPIPE, on_broken_pipe);
   return result;
 }
