@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "re2/re2.h"
-#include "report/blame.h"
+#include "report/echoes.h"
 
 namespace rankwatch {
 namespace {
@@ -22,7 +22,6 @@ bool IsLaunchers(const LoggedFailure& trace) {
 }
 
 FailureGroup::Role RoleOf(const LoggedFailure& failure, const LoggedFailures& all, bool confirmed) {
-  static const LazyRE2 kTimeout = {"collective operation timeout|Timed out waiting \\d+ms for"};
   const int signal = failure.signal;
   const bool is_request = signal == SIGTERM || signal == SIGINT || signal == SIGHUP ||
                           failure.message.starts_with("KeyboardInterrupt");
@@ -30,10 +29,11 @@ FailureGroup::Role RoleOf(const LoggedFailure& failure, const LoggedFailures& al
     return FailureGroup::kStoppedByLauncher;
   }
   if (is_request) return FailureGroup::kAskedToStop;
-  if (RE2::PartialMatch(failure.message, *kTimeout)) return FailureGroup::kWaitedTooLong;
   proto::Rank rank;
   rank.add_stderr_tail(failure.message);
-  if (LostAPeer(rank)) return FailureGroup::kLostAPeer;
+  const Echo echo = EchoOf(rank);
+  if (echo == Echo::kTimedOut) return FailureGroup::kWaitedTooLong;
+  if (echo == Echo::kPeerLost) return FailureGroup::kLostAPeer;
   if (signal == 0 && failure.message.empty() && failure.frames.empty()) {
     return FailureGroup::kBareExit;
   }
