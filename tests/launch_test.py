@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.harness import proc_file
+from tests.harness import RANKWATCH, proc_file
 
 DUMP_ENVIRONMENT = "import json; print(json.dumps(dict(os.environ)))"
 
@@ -54,6 +54,20 @@ def test_a_flag_wins_over_its_pet_variable(space):
     env = {"PET_NPROC_PER_NODE": 3, "PET_ROLE": "from-variable", "OMP_NUM_THREADS": 7}
     ranks = environments(space, "--role", "from-flag", env=env)
     assert [(r["ROLE_NAME"], r["OMP_NUM_THREADS"]) for r in ranks] == [("from-flag", "7")] * 3
+
+
+def test_ranks_see_neither_the_token_nor_their_launchers_place_as_their_own(space):
+    task = {"SLURM_STEP_NUM_TASKS": 1, "SLURM_NTASKS": 1, "SLURM_PROCID": 0, "SLURM_LOCALID": 0}
+    gone = {"RANKWATCH_TOKEN": "x" * 16, "OMPI_COMM_WORLD_RANK": 0, "PMIX_RANK": 0}
+    second = environments(space, "-n", 2, env=task | gone)[1]
+    assert [second[f"SLURM_{name}"] for name in ("PROCID", "LOCALID", "NTASKS")] == ["1", "1", "2"]
+    assert not second.keys() & gone.keys()
+
+
+def test_a_launcher_inside_a_rank_runs_a_job_of_its_own(space):
+    env = {"PET_NNODES": 2, "PET_NPROC_PER_NODE": 3, "SLURM_STEP_NUM_TASKS": 2}
+    inner = [RANKWATCH, "run", "printenv", "WORLD_SIZE"]
+    assert space.run("--standalone", "-n", 1, *inner, env=env).finish(0).stdout == "1\n"
 
 
 def test_passes_arguments_byte_for_byte(space):
@@ -174,7 +188,7 @@ def test_is_closed_to_the_network_and_keeps_its_logs_private(space):
         ([], 2, "there is no PROGRAM to run"),
         (["--frobnicate", "true"], 2, "unknown flag --frobnicate"),
         (["-n", "0", "true"], 2, "--nproc-per-node takes a number from 1 to 4096"),
-        (["--nnodes", "2", "true"], 2, "on one node only"),
+        (["--nnodes", "2", "true"], 2, "set RANKWATCH_TOKEN"),
         (["--rdzv-backend", "etcd", "true"], 2, "static or c10d"),
         (["no-such-program"], 127, "no-such-program: command not found"),
         (["missing.py"], 127, "cannot run missing.py: No such file"),

@@ -11,9 +11,11 @@
 #include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "launcher/cli/cluster_flags.h"
 #include "launcher/cli/find_program.h"
 #include "launcher/cli/flag_values.h"
 #include "launcher/cli/inject_flag.h"
+#include "launcher/cluster/framework_variables.h"
 #include "launcher/cluster/worker_environment.h"
 #include "launcher/host/library_search.h"
 #include "launcher/output/run_folder.h"
@@ -55,17 +57,6 @@ absl::StatusOr<int> ReadRankCount(const RunFlags& flags, const Environment& envi
       "; give a number"));
 }
 
-absl::Status CheckSingleNode(const RunFlags& flags) {
-  if (const std::string nodes = flags.Get("nnodes", "1"); nodes != "1" && nodes != "1:1") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--nnodes ", nodes, ": this version runs a job on one node only"));
-  }
-  if (const std::string node = flags.Get("node-rank", "0"); node != "0") {
-    return BadValue("node-rank", node, "0 in a job of one node");
-  }
-  return absl::OkStatus();
-}
-
 absl::Status ReadEmulation(const RunFlags& flags,
                            const std::function<absl::StatusOr<int>()>& count_gpus, JobSpec& spec) {
   if (const auto text = flags.Find("emulate-nodes")) {
@@ -86,29 +77,6 @@ absl::Status ReadInjections(const RunFlags& flags, JobSpec& spec) {
       return absl::InvalidArgumentError(absl::StrCat(
           "--inject ", injection.text, " needs the shim, which this job runs without; use stop"));
     }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ReadStore(const RunFlags& flags, JobSpec& spec) {
-  constexpr char kLoopback[] = "127.0.0.1";
-  const std::string backend = flags.Get("rdzv-backend", "static");
-  if (backend != "static" && backend != "c10d") {
-    return BadValue("rdzv-backend", backend, "static or c10d");
-  }
-  RW_ASSIGN_OR_RETURN(spec.master_port,
-                      ParseInteger("master-port", flags.Get("master-port", "0"), 0, UINT16_MAX));
-  spec.master_addr = flags.Get("master-addr", kLoopback);
-  if (flags.Has("standalone") || backend == "c10d") {
-    // The endpoint is then the rendezvous's, and one node has none.
-    spec.master_addr = flags.Get("local-addr", flags.Get("master-addr", kLoopback));
-  } else if (const auto text = flags.Find("rdzv-endpoint")) {
-    RW_ASSIGN_OR_RETURN(const Endpoint endpoint, ParseEndpoint("rdzv-endpoint", *text));
-    spec.master_addr = endpoint.host;
-    if (endpoint.port != 0) spec.master_port = endpoint.port;
-  }
-  if (const auto text = flags.Find("store-port")) {
-    RW_ASSIGN_OR_RETURN(spec.master_port, ParseInteger("store-port", *text, 0, UINT16_MAX));
   }
   return absl::OkStatus();
 }
@@ -202,7 +170,6 @@ std::vector<std::string> WarnOfIgnoredFlags(const RunFlags& flags, const Environ
     const char* why;
   };
   static constexpr Ignored kIgnored[] = {
-      {"rdzv-conf", "", "one node has no rendezvous to configure"},
       {"monitor-interval", "0.1", "failures are noticed at once"},
       {"start-method", "spawn", "each rank is a new process"},
       {"numa-binding", "", "start the program under numactl instead"},
@@ -239,16 +206,16 @@ absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& e
                   .log_dir = flags.Get("log-dir", kDefaultLogDir),
                   .warnings = WarnOfIgnoredFlags(flags, environment)};
   if (spec.log_dir == "/dev/null") spec.log_dir.clear();
-  RW_RETURN_IF_ERROR(CheckSingleNode(flags));
+  if (flags.Has("jax")) spec.environment[kJaxVariable] = "1";
+  RW_RETURN_IF_ERROR(ReadCluster(flags, spec));
   RW_ASSIGN_OR_RETURN(spec.local_ranks, ReadRankCount(flags, environment, count_gpus));
   RW_RETURN_IF_ERROR(ReadEmulation(flags, count_gpus, spec));
   RW_RETURN_IF_ERROR(ReadLimits(flags, spec));
   RW_RETURN_IF_ERROR(ReadDiagnosis(flags, spec));
-  RW_RETURN_IF_ERROR(ReadStore(flags, spec));
   RW_RETURN_IF_ERROR(ReadRoutes(flags, spec));
   RW_ASSIGN_OR_RETURN(spec.program, FindProgram(flags, environment));
   RW_RETURN_IF_ERROR(ReadInjections(flags, spec));
-  BecomeNode(0, spec);
+  BecomeNode(spec.cluster ? spec.cluster->node_rank.value_or(0) : 0, spec);
   return spec;
 }
 

@@ -14,7 +14,7 @@ namespace rankwatch {
 absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& environment,
                                      const std::function<absl::StatusOr<int>()>& count_gpus);
 
-// Sets the number and the name of this node. BuildJobSpec makes it the first.
+// Sets the number and the name of this node. BuildJobSpec makes it --node-rank, or the first.
 void BecomeNode(int node, JobSpec& spec);
 
 }  // namespace rankwatch

@@ -91,6 +91,13 @@ std::vector<std::string> SplitFilters(std::string_view text) {
   return filters;
 }
 
+absl::StatusOr<std::string> ParseHost(std::string_view flag, std::string_view text) {
+  const bool is_bracketed = text.starts_with('[') && text.ends_with(']');
+  const std::string_view host = is_bracketed ? text.substr(1, text.size() - 2) : text;
+  if (RE2::FullMatch(host, R"([\w.-]+|\w*:\w*:[\w:.]*(%[\w.-]+)?)")) return std::string(host);
+  return BadValue(flag, text, "a host name or an address, without a port");
+}
+
 absl::StatusOr<Endpoint> ParseEndpoint(std::string_view flag, std::string_view text) {
   std::string bracketed;
   std::string port;

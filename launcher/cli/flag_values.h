@@ -35,6 +35,9 @@ absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::stri
 // "a,b", where ",," stands for a comma.
 std::vector<std::string> SplitFilters(std::string_view text);
 
+// "host", "::1" or "[::1]". The result has no brackets.
+absl::StatusOr<std::string> ParseHost(std::string_view flag, std::string_view text);
+
 struct Endpoint {
   std::string host;
   int port = 0;  // 0 if none is given.

@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
+#include "launcher/cluster/scheduler.h"
 
 namespace rankwatch {
 namespace {
@@ -29,7 +30,8 @@ constexpr char kProgram[] = "Program";
 constexpr char kOutput[] = "Output";
 constexpr char kHangs[] = "Hangs and debugging";
 constexpr char kDrills[] = "Drills";
-constexpr char kStore[] = "The ranks' store";
+constexpr char kNodes[] =
+    "Nodes (start one launcher on each; srun and mpirun fill in what they know)";
 constexpr char kIgnored[] = "Accepted from torchrun, with a warning where the effect differs";
 
 constexpr Flag kFlags[] = {
@@ -50,11 +52,28 @@ constexpr Flag kFlags[] = {
     {kJob, 0, "no-shim", nullptr,
      "Preload nothing into the ranks; a crashed rank then has no stack"},
     {kJob, 0, "detach", nullptr, "Go to the background once the ranks are up"},
-    {kJob, 0, "nnodes", "N", "Number of nodes; must be 1"},
-    {kJob, 0, "node-rank", "N", "Number of this node; must be 0"},
+    {kJob, 0, "standalone", nullptr, "Run on this node alone, whatever the scheduler says"},
+    {kJob, 0, "store-port", "PORT", "MASTER_PORT (default: a free port for each attempt)"},
+    {kNodes, 0, "nnodes", "N|MIN:MAX", "Number of nodes (default 1)"},
+    {kNodes, 0, "node-rank", "N", "With static, the number of this node (default 0)"},
+    {kNodes, 0, "master-addr", "HOST", "Where node 0 is (default 127.0.0.1)"},
+    {kNodes, 0, "master-port", "PORT",
+     "Its launcher's port (default 29500); on one node, MASTER_PORT"},
+    {kNodes, 0, "rdzv-backend", "NAME",
+     "static (default), or c10d to number the nodes as they come"},
+    {kNodes, 0, "rdzv-endpoint", "HOST:PORT",
+     "Replaces --master-addr and --master-port (c10d's default: 29400)"},
+    {kNodes, 0, "rdzv-conf", "K=V,...",
+     "join_timeout (default 600), last_call_timeout (30), is_host"},
+    {kNodes, 0, "local-addr", "HOST", "Where other nodes' ranks reach this node's"},
+    {kNodes, 0, "node-timeout", "TIME",
+     "A node that is silent for this long is lost (default 15s)"},
+    {kNodes, 0, "token-file", "FILE",
+     "Shared secret (default: RANKWATCH_TOKEN, or ~/.rankwatch-token)"},
     {kProgram, 'm', "module", nullptr, "PROGRAM is a Python module"},
     {kProgram, 0, "no-python", nullptr, "Run PROGRAM as it is, even if it ends in .py"},
     {kProgram, 0, "run-path", nullptr, "Run PROGRAM under Python, whatever its name"},
+    {kProgram, 0, "jax", nullptr, "Let jax.distributed.initialize() work without arguments"},
     {kOutput, 0, "log-dir", "DIR", "Logs and reports (default rankwatch-logs; /dev/null for none)"},
     {kOutput, 0, "max-log-size", "SIZE",
      "Rotate a rank's log at this size; keeps two (default 1G)"},
@@ -77,15 +96,6 @@ constexpr Flag kFlags[] = {
     {kDrills, 0, "emulate-nodes", "K", "Run K nodes of -n ranks each on this machine"},
     {kDrills, 0, "inject", "KIND:rank=R,step=S",
      "Stage segv, kill, stop or hang; or after=TIME in place of step=S"},
-    {kStore, 0, "master-addr", "HOST", "MASTER_ADDR (default 127.0.0.1)"},
-    {kStore, 0, "master-port", "PORT", "MASTER_PORT (default: a free port for each attempt)"},
-    {kStore, 0, "store-port", "PORT", "The same, and wins over --master-port"},
-    {kStore, 0, "standalone", nullptr, "Ignore --rdzv-endpoint"},
-    {kStore, 0, "rdzv-backend", "NAME", "static (default) or c10d"},
-    {kStore, 0, "rdzv-endpoint", "HOST:PORT",
-     "With static, replaces --master-addr and --master-port"},
-    {kStore, 0, "local-addr", "HOST", "With c10d or --standalone, MASTER_ADDR"},
-    {kIgnored, 0, "rdzv-conf", "LIST", "One node has no rendezvous to configure"},
     {kIgnored, 0, "monitor-interval", "TIME", "Failures are noticed at once"},
     {kIgnored, 0, "start-method", "NAME", "Each rank is a new process"},
     {kIgnored, 0, "numa-binding", "MODE", "Ranks are not bound"},
@@ -103,6 +113,8 @@ Examples:
   rankwatch run -n 4 train.py --epochs 3
   rankwatch run -n gpu --max-restarts 3 -m package.train
   rankwatch run -n 8 --tee 3 --log-dir logs ./trainer
+  rankwatch run -n gpu --nnodes 2 --node-rank 0 --master-addr node-a train.py
+  srun --ntasks-per-node=1 rankwatch run -n gpu train.py
   rankwatch run -n 2 --emulate-nodes 2 --inject kill:rank=3,after=5s ./trainer
 
 Exit status: 0; the culprit's code, or 128 + its signal; 128 + the signal that stopped the job;
@@ -180,14 +192,23 @@ absl::StatusOr<RunFlags> RunFlags::Parse(const std::vector<std::string>& words,
     value = name == "inject" && !value.empty() ? value + " " + *given.value : *given.value;
   }
   flags.command_.assign(word, words.end());
-
-  for (const Flag& flag : kFlags) {
-    const auto [entry, is_new] = flags.values_.try_emplace(std::string(flag.name));
-    if (is_new) {
-      RW_ASSIGN_OR_RETURN(entry->second, ValueFromEnvironment(flag, environment));
-    }
-  }
+  RW_RETURN_IF_ERROR(flags.ReadVariables(IsInsideRank(environment) ? Environment() : environment));
   return flags;
+}
+
+absl::Status RunFlags::ReadVariables(const Environment& environment) {
+  const auto is_one = [](std::string_view nodes) { return nodes == "1" || nodes == "1:1"; };
+  const std::string usual_nodes = ValueOf(environment, "PET_NNODES");
+  const bool leaves_cluster =
+      !usual_nodes.empty() && !is_one(usual_nodes) &&
+      (values_.contains("standalone") || (values_.contains("nnodes") && is_one(values_["nnodes"])));
+  for (const Flag& flag : kFlags) {
+    const auto [entry, is_new] = values_.try_emplace(std::string(flag.name));
+    if (!is_new || (leaves_cluster && flag.group == kNodes)) continue;
+    RW_ASSIGN_OR_RETURN(entry->second, ValueFromEnvironment(flag, environment));
+    if (!entry->second.empty()) from_variables_.insert(entry->first);
+  }
+  return absl::OkStatus();
 }
 
 std::string RunFlags::Help() {

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ class RunFlags {
   // Takes the words after "run". A flag may be spelled with dashes or underscores, or shortened to
   // an unambiguous prefix, and PET_NAME stands in for one that is not given. The first word that
   // belongs to no flag is the program; from there on nothing is interpreted.
+  //
+  // The variables that place a node in a cluster do not count if the words ask for one node, and
+  // none counts inside a rank: they were meant for that rank's launcher.
   static absl::StatusOr<RunFlags> Parse(const std::vector<std::string>& words,
                                         const Environment& environment);
 
@@ -28,6 +32,7 @@ class RunFlags {
   std::optional<std::string> Find(const std::string& name) const;
   std::string Get(const std::string& name, const std::string& fallback) const;
   bool Has(const std::string& name) const { return Find(name).has_value(); }
+  bool IsFromVariable(const std::string& name) const { return from_variables_.contains(name); }
 
   // The program and its arguments; may be empty.
   const std::vector<std::string>& command() const { return command_; }
@@ -35,8 +40,11 @@ class RunFlags {
   const std::vector<std::string>& words() const { return words_; }
 
  private:
+  absl::Status ReadVariables(const Environment& environment);
+
   std::vector<std::string> words_;
   std::map<std::string, std::string> values_;
+  std::set<std::string> from_variables_;
   std::vector<std::string> command_;
 };
 

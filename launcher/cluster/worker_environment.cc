@@ -5,6 +5,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
+#include "launcher/cluster/framework_variables.h"
+#include "launcher/cluster/token.h"
 
 namespace rankwatch {
 namespace {
@@ -17,26 +19,66 @@ std::string SignalsToHandle(const JobSpec& spec) {
                        [](std::string* out, int signal) { *out += SignalName(signal); });
 }
 
+RankPlace PlaceOf(const JobSpec& spec, const Placement& placement) {
+  const proto::Start& start = placement.start;
+  const auto granted = GrantedGpus(spec.environment);
+  return {.rank = start.first_rank() + placement.local_rank,
+          .world_size = start.world_size(),
+          .local_rank = placement.local_rank,
+          .local_size = spec.local_ranks,
+          .node = start.node(),
+          .node_count = start.node_count(),
+          .device = spec.virtual_local_rank ? 0 : placement.local_rank,
+          .has_gpus = granted ? !granted->empty() : spec.has_gpu_driver,
+          .store_host = start.master_addr().empty() ? spec.master_addr : start.master_addr(),
+          .store_port = start.master_port()};
+}
+
+// A scheduler's task variables describe the launcher, and many programs take them for their own.
+void CorrectTaskVariables(const JobSpec& spec, Environment& environment) {
+  const bool is_whole_step = spec.cluster || ValueOf(environment, "SLURM_STEP_NUM_TASKS") == "1";
+  // Without it, a launcher that a rank starts does not take itself for a task.
+  environment.erase("SLURM_STEP_NUM_TASKS");
+  // Tasks that are jobs of their own may well need theirs, to pick their share of a sweep.
+  if (is_whole_step) {
+    for (const auto& [theirs, ours] : {std::pair("SLURM_PROCID", "RANK"),
+                                       {"SLURM_LOCALID", "LOCAL_RANK"},
+                                       {"SLURM_NTASKS", "WORLD_SIZE"},
+                                       {"SLURM_NPROCS", "WORLD_SIZE"},
+                                       {"PET_NODE_RANK", "GROUP_RANK"}}) {
+      if (environment.contains(theirs)) environment[theirs] = environment[ours];
+    }
+  }
+  // A lone rank is mpirun's task, and may call MPI_Init.
+  if (environment["WORLD_SIZE"] == "1") return;
+  std::erase_if(environment, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return name.starts_with("OMPI_COMM_WORLD_") || name.starts_with("OMPI_MCA_orte_") ||
+           name.starts_with("PMI_") ||
+           (name.starts_with("PMIX_") && !name.starts_with("PMIX_MCA_"));
+  });
+}
+
 }  // namespace
 
 Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
   Environment environment = spec.environment;
+  environment.erase(kTokenVariable);
   const auto set = [&](const char* name, const auto& value) {
     environment[name] = absl::StrCat(value);
   };
-  const proto::Start& start = placement.start;
-  const int rank = start.first_rank() + placement.local_rank;
-  set("RANK", rank);
-  set("WORLD_SIZE", start.world_size());
-  set("LOCAL_RANK", placement.local_rank);
-  set("LOCAL_WORLD_SIZE", spec.local_ranks);
-  set("GROUP_RANK", start.node());
-  set("GROUP_WORLD_SIZE", start.node_count());
+  const RankPlace place = PlaceOf(spec, placement);
+  set("RANK", place.rank);
+  set("WORLD_SIZE", place.world_size);
+  set("LOCAL_RANK", place.device);
+  set("LOCAL_WORLD_SIZE", place.local_size);
+  set("GROUP_RANK", place.node);
+  set("GROUP_WORLD_SIZE", place.node_count);
   set("ROLE_NAME", spec.role);
-  set("ROLE_RANK", rank);
-  set("ROLE_WORLD_SIZE", start.world_size());
-  set("MASTER_ADDR", start.master_addr().empty() ? spec.master_addr : start.master_addr());
-  set("MASTER_PORT", start.master_port());
+  set("ROLE_RANK", place.rank);
+  set("ROLE_WORLD_SIZE", place.world_size);
+  set("MASTER_ADDR", place.store_host);
+  set("MASTER_PORT", place.store_port);
   set("TORCHELASTIC_RUN_ID", spec.run_id);
   set("TORCHELASTIC_RESTART_COUNT", placement.attempt);
   set("TORCHELASTIC_MAX_RESTARTS", spec.max_restarts);
@@ -49,10 +91,7 @@ Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
     environment.try_emplace("OMP_NUM_THREADS", "1");
   }
 
-  if (spec.virtual_local_rank) {
-    set("LOCAL_RANK", 0);
-    set("RANKWATCH_VIRTUAL_LOCAL_RANK", 1);
-  }
+  if (spec.virtual_local_rank) set("RANKWATCH_VIRTUAL_LOCAL_RANK", 1);
   if (spec.virtual_local_rank && !spec.emulation) {
     if (const auto granted = GrantedGpus(spec.environment)) {
       set(kVisibleDevices, granted->at(placement.local_rank));
@@ -60,6 +99,8 @@ Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
       set(kVisibleDevices, placement.local_rank);
     }
   }
+  CorrectTaskVariables(spec, environment);
+  AddFrameworkVariables(place, environment);
   return environment;
 }
 

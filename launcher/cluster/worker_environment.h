@@ -20,7 +20,8 @@ struct Placement {
   std::string error_file;
 };
 
-// The launcher's environment, with the rank's variables added.
+// The launcher's environment, with the rank's variables added. The token is left out, and so is
+// what a scheduler says of the launcher and is false of the rank.
 Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement);
 
 // The entries of CUDA_VISIBLE_DEVICES that CUDA would use; nullopt if it is unset.
