@@ -25,14 +25,21 @@ class ProgressBoard {
   // Has the rank commit `fault` when it reports `step`. Call before the rank starts.
   absl::Status StageFault(int local_rank, InjectedFault fault, int64_t step);
 
+  // Tells the ranks to stop, in the first step in which none of them has yet been told to go on.
+  // Later calls change nothing.
+  void AnnounceStop();
+
   // A copy of the record, or nullopt if it is ruined. The rank may have written anything to it.
   std::optional<RankwatchProgressRecord> Read(int local_rank) const;
 
  private:
-  explicit ProgressBoard(UniqueFd file) : file_(std::move(file)) {}
+  ProgressBoard(UniqueFd file, int ranks) : file_(std::move(file)), ranks_(ranks) {}
   absl::Status Write(int local_rank, const RankwatchProgressRecord& record);
+  void SetStopStep(int64_t step);
 
   UniqueFd file_;
+  int ranks_;
+  bool stop_announced_ = false;
 };
 
 }  // namespace rankwatch

@@ -5,6 +5,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "progress/own_record.h"
 #include "progress/record.h"
 #include "progress/step.h"
 
@@ -24,6 +25,27 @@ TEST(ProgressBoardTest, KeepsTheStepOfARankThatWasKilled) {
       testing::KilledBySignal(SIGKILL), "");
   EXPECT_EQ(board.Read(2)->step, 42);
   EXPECT_EQ(board.Read(1)->step, -1);
+}
+
+TEST(ProgressBoardTest, TheStopIsForTheStepAfterTheLastInWhichAnyRankAsked) {
+  ProgressBoard board = *ProgressBoard::Create(2);
+  const auto ask = [&](int rank, int64_t step) {
+    EXPECT_EXIT(
+        {
+          setenv(RANKWATCH_PROGRESS_VARIABLE, board.Locator(rank).c_str(), 1);
+          OwnRecord().polled_step = step;
+          _exit(0);
+        },
+        testing::ExitedWithCode(0), "");
+  };
+  ask(0, 7);
+  ask(1, 8);
+  EXPECT_EQ(board.Read(0)->stop_step, RANKWATCH_NO_STOP);
+  board.AnnounceStop();
+  ask(1, 9);
+  board.AnnounceStop();
+  EXPECT_EQ(board.Read(0)->stop_step, 9);
+  EXPECT_EQ(board.Read(1)->stop_step, 9);
 }
 
 TEST(ProgressBoardTest, AStagedFaultFiresAtItsStepAndNoEarlier) {

@@ -11,8 +11,10 @@
 
 #define RANKWATCH_PROGRESS_VARIABLE "RANKWATCH_PROGRESS"
 #define RANKWATCH_PROGRESS_MAGIC 0x52505752u  // "RWPR"
-#define RANKWATCH_PROGRESS_VERSION 1u
+#define RANKWATCH_PROGRESS_VERSION 2u
 #define RANKWATCH_RECENT_COLLECTIVES 32
+#define RANKWATCH_NO_STOP (-1)
+#define RANKWATCH_CHOOSING_STOP_STEP (-2)
 
 // What a rank asked of a communicator. progress/call.h numbers the first three fields.
 struct RankwatchCall {
@@ -63,6 +65,19 @@ struct RankwatchProgressRecord {
   uint32_t fault;
   uint32_t reserved;
   struct RankwatchRuntimeRecord runtime;
+
+  // The rest is from version 2, and written by the rank unless it says otherwise.
+  int64_t done;  // Not 0 once it has declared the job's work done.
+  // Until this time of CLOCK_MONOTONIC the job need not make progress. A change counts as some.
+  int64_t excused_until_ms;
+  // The process, if any, that catches SIGTERM only in order to hear of a stop. When the job fails,
+  // it is killed instead.
+  int64_t stop_catcher;
+  // The rank's step when it last asked whether to stop. It writes this before it reads the next.
+  int64_t polled_step;
+  // Written by the launcher: the step from which the answer is yes, or one of the two above.
+  int64_t stop_step;
+  int64_t heard_stop;  // Not 0 once the answer has been yes.
 };
 
 #endif  // RANKWATCH_PROGRESS_RECORD_H_

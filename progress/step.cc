@@ -40,4 +40,6 @@ void ReportStep(int64_t step) {
   }
 }
 
+void ReportDone() { std::atomic_ref(OwnRecord().done).store(1, std::memory_order_relaxed); }
+
 }  // namespace rankwatch

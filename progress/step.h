@@ -10,6 +10,10 @@ namespace rankwatch {
 // store to memory. It does nothing outside the launcher. Thread-safe.
 void ReportStep(int64_t step);
 
+// Declares that the job's work is done and saved. A failure after this is still reported, but the
+// job is not restarted. It does nothing outside the launcher. Thread-safe.
+void ReportDone();
+
 }  // namespace rankwatch
 
 #endif  // RANKWATCH_PROGRESS_STEP_H_

@@ -224,6 +224,8 @@ absl::Status Job::BeginStep(int64_t step) {
   return Check();
 }
 
+void Job::DeclareDone() { ReportDone(); }
+
 absl::Status Job::Check() const { return device().halt()->Unless(); }
 
 bool Job::stop_requested() const { return StopWasRequested(); }

@@ -82,6 +82,10 @@ class Job {
   // Tells the launcher which step this rank is working on, and returns Check().
   absl::Status BeginStep(int64_t step);
 
+  // Declares that the job's work is done and saved. A failure after this, as in a destructor, is
+  // still reported, but the job is not restarted. Leaving declares nothing.
+  void DeclareDone();
+
   // Aborted once the job has failed. It takes nanoseconds, so a long computation can call it often.
   absl::Status Check() const;
 

@@ -71,6 +71,8 @@ absl::StatusOr<Outcome> Run(const TrainFlags& flags) {
                     : (flags.model == "cnn" ? TrainCnn : TrainWordVectors)(*context, flags);
   // So that the error is the first line of the launcher's report.
   if (!outcome.ok()) return job->Abort(outcome.status().message());
+  // Only rank 0 knows, since it writes the results.
+  if (*outcome == Outcome::kFinished && job->rank() == 0) job->DeclareDone();
   RW_RETURN_IF_ERROR(job->Leave());
   return outcome;
 }

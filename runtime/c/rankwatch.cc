@@ -130,6 +130,13 @@ RankwatchStatus RankwatchBeginStep(RankwatchJob* job, int64_t step) {
   return With({job}, [&] { return job->job->BeginStep(step); });
 }
 
+RankwatchStatus RankwatchDeclareDone(RankwatchJob* job) {
+  return With({job}, [&] {
+    job->job->DeclareDone();
+    return absl::OkStatus();
+  });
+}
+
 RankwatchStatus RankwatchCheck(RankwatchJob* job) {
   return With({job}, [&] { return job->job->Check(); });
 }

@@ -77,6 +77,7 @@ int RankwatchWorldSize(const RankwatchJob* job);
 int RankwatchLocalRank(const RankwatchJob* job);
 int RankwatchAttempt(const RankwatchJob* job);
 RankwatchStatus RankwatchBeginStep(RankwatchJob* job, int64_t step);
+RankwatchStatus RankwatchDeclareDone(RankwatchJob* job);
 RankwatchStatus RankwatchCheck(RankwatchJob* job);
 int RankwatchStopRequested(const RankwatchJob* job);
 int RankwatchTakeSaveRequest(RankwatchJob* job);

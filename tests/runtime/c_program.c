@@ -89,6 +89,7 @@ int main(int argc, char** argv) {
   DO(RankwatchCreateGroup(job, "reversed", members, 2, &reversed));
   UseCollectives(reversed, memory, (int*)memory + 4);
   DO(RankwatchCheck(job));
+  if (RankwatchRank(job) == 0) DO(RankwatchDeclareDone(job));
   DO(RankwatchBarrier(RankwatchWorld(job), NULL));
 
   if (argc > 1 && RankwatchRank(job) == 1) {
