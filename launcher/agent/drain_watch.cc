@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ranges>
 #include <utility>
 
 #include "base/procfs.h"
@@ -40,19 +41,13 @@ DrainWatch::DrainWatch(EventLoop& loop, Ledger& ledger, Options options)
 void DrainWatch::Poll() {
   const TimePoint now = Clock::now();
   for (const int rank : saving_) options_.refresh(rank);
-  // NCCL's abort waits for each peer on the host to answer or die. This looks on every turn, since
-  // a stopped process shows as running for a moment after it has been captured.
-  for (const auto& [rank, when] : signal_at_) {
-    const proto::Rank& record = ledger_.rank(rank);
-    if (ledger_.IsAlive(rank) && record.runtime().state() == proto::Runtime::JOINED &&
-        ReadProcessStat(record.pid()).value_or(ProcessStat()).state == 'T') {
-      kill(record.pid(), SIGKILL);
-      ledger_.KilledFrozen(rank, now);
-    }
-  }
+  const auto draining = std::views::keys(signal_at_);
+  KillFrozen({draining.begin(), draining.end()});
+  // Until the abort, such a rank may still be woken and save.
+  const bool any_saving =
+      (now >= abort_at_ || !options_.abort || IsSaveCutOff()) && KillFrozen(saving_);
   if (options_.abort && (now >= abort_at_ || IsSaveCutOff())) {
     std::exchange(options_.abort, nullptr)();
-    saving_.clear();
     for (auto& [rank, when] : signal_at_) when = now + kDrainTimeout;
   }
 
@@ -67,9 +62,24 @@ void DrainWatch::Poll() {
   }
   for (const int rank : due) signal_at_.erase(rank);
   if (!due.empty()) options_.signal(due);
-  if (options_.abort || !signal_at_.empty()) {
+  if (options_.abort || any_saving || !signal_at_.empty()) {
     next_poll_ = loop_.After(kPollInterval, [this] { Poll(); });
   }
+}
+
+// NCCL's abort waits for each peer on the host to answer or die. This looks on every turn, since a
+// stopped process shows as running for a moment after it has been captured.
+bool DrainWatch::KillFrozen(const std::vector<int>& ranks) {
+  bool any_joined = false;
+  for (const int rank : ranks) {
+    const proto::Rank& record = ledger_.rank(rank);
+    if (!ledger_.IsAlive(rank) || record.runtime().state() != proto::Runtime::JOINED) continue;
+    any_joined = true;
+    if (ReadProcessStat(record.pid()).value_or(ProcessStat()).state != 'T') continue;
+    kill(record.pid(), SIGKILL);
+    ledger_.KilledFrozen(rank, Clock::now());
+  }
+  return any_joined;
 }
 
 // The ranks save together, so without one of them the rest would wait in vain.

@@ -34,6 +34,8 @@ class DrainWatch {
 
  private:
   void Poll();
+  // Returns whether any is left that could yet block its peers' abort.
+  bool KillFrozen(const std::vector<int>& ranks);
   bool IsSaveCutOff() const;
 
   EventLoop& loop_;

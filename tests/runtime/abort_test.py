@@ -180,6 +180,17 @@ def test_a_program_that_handles_the_stop_keeps_its_communicators(backend, number
 
 
 @on("nccl")
+def test_a_rank_that_freezes_while_it_saves_is_killed_so_that_the_others_can_abort(backend):
+    job = backend.start("train", "handles_stop", flags=["--shutdown-timeout", 6])
+    job.signal(signal.SIGTERM)
+    job.expect("waiting up to", stream="stderr")
+    kill(job, 0, signal.SIGSTOP)
+    job.finish(143)
+    assert_drained(job, [1, 2, 3])
+    assert job.rank(0)["frozen"]
+
+
+@on("nccl")
 def test_a_save_that_never_ends_is_aborted_within_the_grace_period(backend):
     job = backend.start("train", "handles_stop", flags=["--shutdown-timeout", 4])
     job.signal(signal.SIGTERM)
