@@ -59,8 +59,8 @@ std::string_view LibraryOf(std::string_view file) {
     return path.substr(0, path.find_first_of("/.>"));
   };
   if (absl::ConsumePrefix(&file, "<frozen ")) return first_name(file);
-  for (const std::string_view folder :
-       {"/site-packages/", "/dist-packages/", "/lib/python3.", "/lib64/python3."}) {
+  for (const std::string_view folder : {"/site-packages/", "/dist-packages/", "/lib/python3.",
+                                        "/lib64/python3.", "/lib/rankwatch/python/"}) {
     const size_t start = file.rfind(folder);
     if (start == std::string_view::npos) continue;
     const size_t slash = file.find('/', start + folder.size() - 1);

@@ -7,14 +7,6 @@ import pytest
 
 from tests.harness import FAULT, proc_file
 
-# What `rankwatch.step` does, for a test that should not depend on it.
-STEPS = """
-    import mmap, struct
-    offset, path = os.environ["RANKWATCH_PROGRESS"].split(":")
-    record = mmap.mmap(os.open(path, os.O_RDWR), 16, offset=int(offset))
-    def step(number): struct.pack_into("q", record, 8, number)
-"""
-
 
 def run(space, source, *flags, ranks=3, timeout="1s"):
     return space.run("-n", ranks, "--hang-timeout", timeout, *flags, space.script(source))
@@ -130,7 +122,8 @@ def test_a_busy_rank_is_ended_at_ten_times_the_timeout(space):
 
 @pytest.mark.parametrize("progress", ["print(i)", "step(i)"])
 def test_progress_on_any_node_keeps_the_job_alive(space, progress):
-    source = f"""{STEPS}
+    source = f"""
+    from rankwatch import step
     for i in range(30):
         if rank == 1: {progress}
         time.sleep(0.1)
@@ -162,9 +155,10 @@ def test_a_rank_that_its_peers_keep_waiting_for_is_named(space):
     """The main threads wait as they do for Gloo: on a lock, while another thread talks."""
     for name in ("up0", "up1", "down0", "down1"):
         os.mkfifo(space.folder / name)
-    source = f"""{STEPS}
+    source = """
+    from rankwatch import step
     from concurrent.futures import ThreadPoolExecutor
-    pipes = lambda way: [os.open(f"{{way}}{{r}}", os.O_RDWR) for r in range(2)]
+    pipes = lambda way: [os.open(f"{way}{r}", os.O_RDWR) for r in range(2)]
     up, down = pipes("up"), pipes("down")
     def barrier():
         if rank < 2: return os.write(up[rank], b"."), os.read(down[rank], 1)

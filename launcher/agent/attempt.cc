@@ -17,6 +17,7 @@ namespace {
 
 // Between batches the loop drains output and notices crashes.
 constexpr int kLaunchBatch = 16;
+constexpr std::string_view kStoppedBy = "the job was stopped by ";
 constexpr int kChildCrashesShown = 5;
 // The symbolizers would take the cores that the ranks need to drain.
 constexpr Duration kDrainHeadStart = 100ms;
@@ -51,27 +52,36 @@ Attempt::Attempt(const Services& services, int number, const proto::Start& start
     }
   }
   if (number == 0) injector_.emplace(services_, ledger_, launcher_.progress());
-  next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
+  if (services_.spec.has_gpu_driver && !services_.last_processes.empty()) {
+    gpu_release_.emplace(services_, [this] { LaunchMore(); });
+  } else {
+    next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
+  }
 }
 
 void Attempt::LaunchMore() {
   const int end = std::min(launched_ + kLaunchBatch, services_.spec.local_ranks);
-  while (launched_ < end) {
+  while (launched_ < end && phase_ == Phase::kRunning) {
     const int rank = launched_++;
-    const absl::StatusOr<pid_t> pid = launcher_.Launch(rank, shim_.get());
-    if (!pid.ok()) {
-      ledger_.FailedToStart(rank, pid.status(), Clock::now());
-      return OnRankFailed(rank, "could not be started");
-    }
-    ledger_.Started(rank, *pid);
-    rank_exits_.push_back(
-        services_.reaper.WhenEnded(*pid, std::bind_front(&Attempt::OnRankEnded, this, rank)));
-    services_.log.Record("rank_started",
-                         {.attempt = number_, .rank = ledger_.rank(rank).rank(), .pid = *pid});
+    launcher_.Launch(rank, shim_.get(), std::bind_front(&Attempt::OnLaunched, this, rank));
   }
+}
+
+void Attempt::OnLaunched(int local_rank, const absl::StatusOr<pid_t>& pid) {
+  if (!pid.ok()) {
+    ledger_.FailedToStart(local_rank, pid.status(), Clock::now());
+    return OnRankFailed(local_rank, "could not be started");
+  }
+  ledger_.Started(local_rank, *pid);
+  rank_exits_.push_back(
+      services_.reaper.WhenEnded(*pid, std::bind_front(&Attempt::OnRankEnded, this, local_rank)));
+  services_.log.Record("rank_started",
+                       {.attempt = number_, .rank = ledger_.rank(local_rank).rank(), .pid = *pid});
+  if (launcher_.is_launching()) return;
   if (launched_ < services_.spec.local_ranks) {
     next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
   } else {
+    next_launch_.Cancel();
     Tell([](proto::AgentMessage& message) { message.set_started(true); });
   }
 }
@@ -111,13 +121,37 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
                                       .detail = DescribeEnding(rank)});
   if (teardown_) return teardown_->RankEnded();
   Tell([&](proto::AgentMessage& message) { message.set_rank_ended(rank.rank()); });
+  if (rank.has_failed_at_ms()) NoteExceptionOfEnded(local_rank, launcher_, ledger_);
+  if (HeededWarning(rank)) {
+    auto& [signal, when] = *warning_;
+    signal.set_ends_job(true);
+    ledger_.LauncherGotSignal(signal, when);
+    stop_signal_ = signal.number();
+    Tell([](proto::AgentMessage& message) { message.set_stop(true); });
+    return Fail(absl::StrCat(kStoppedBy, SignalName(stop_signal_)));
+  }
   if (!rank.has_failed_at_ms()) return Advance();
   resources_->CatchUp();
-  NoteExceptionOfEnded(local_rank, launcher_, ledger_);
   OnRankFailed(local_rank, rank.has_exception() ? "raised " + rank.exception().type()
                            : rank.ending().has_signal()
                                ? "was killed by " + SignalName(rank.ending().signal())
                                : DescribeEnding(rank));
+}
+
+bool Attempt::HeededWarning(const proto::Rank& ended) const {
+  if (!warning_ || phase_ != Phase::kRunning || ended.ending().has_signal() ||
+      ended.has_exception()) {
+    return false;
+  }
+  if (ended.has_failed_at_ms()) return launcher_.RecordOf(ended.local_rank()).heard_stop != 0;
+  if (ledger_.alive_count() > 0) return false;
+  bool any_heard = false;
+  for (int local_rank = 0; local_rank < launched_; ++local_rank) {
+    const RankwatchProgressRecord record = launcher_.RecordOf(local_rank);
+    if (record.done != 0) return false;
+    any_heard |= record.heard_stop != 0;
+  }
+  return any_heard;
 }
 
 void Attempt::OnRankFailed(int local_rank, std::string_view what_happened) {
@@ -178,14 +212,29 @@ void Attempt::Survey(const proto::SurveyRequest& request) {
 void Attempt::OnSignal(const proto::Signal& signal) {
   if (phase_ == Phase::kEnded) return;
   ledger_.LauncherGotSignal(signal, Clock::now());
+  AnnounceStop();
   if (signal.ends_job()) {
     stop_signal_ = signal.number();
-    return Fail("the job was stopped by " + SignalName(stop_signal_));
+    return Fail(absl::StrCat(kStoppedBy, SignalName(stop_signal_)));
   }
+  if (!warning_) warning_.emplace(signal, Clock::now());
   for (const int rank : ledger_.AliveRanks()) {
     sigqueue(ledger_.rank(rank).pid(), signal.number(), {.sival_int = signal.sender().pid()});
   }
   Advance();
+}
+
+void Attempt::AnnounceStop() {
+  stop_announced_ = true;
+  if (ProgressBoard* board = launcher_.progress()) board->AnnounceStop();
+}
+
+std::set<pid_t> Attempt::StopCatchers() const {
+  std::set<pid_t> catchers;
+  for (const int local_rank : ledger_.AliveRanks()) {
+    catchers.insert(static_cast<pid_t>(launcher_.RecordOf(local_rank).stop_catcher));
+  }
+  return catchers;
 }
 
 void Attempt::Fail(const std::string& cause, bool echo) {
@@ -207,6 +256,7 @@ void Attempt::NoteRuntimeFailures() {
 
 void Attempt::Abort(const proto::Failure& failure) {
   ledger_.HeardOfFailure(failure.echo(), Clock::now());
+  if (failure.cause().starts_with(kStoppedBy)) AnnounceStop();  // Perhaps on another node alone.
   // Not now: we may be in the middle of handling a rank's exit.
   settle_ = services_.loop.After(0s, [this] { Advance(); });
   if (phase_ != Phase::kRunning) return;
@@ -217,6 +267,8 @@ void Attempt::Abort(const proto::Failure& failure) {
   surveyor_.reset();
   resources_->CatchUp();
   next_launch_.Cancel();
+  gpu_release_.reset();
+  launcher_.CancelLaunches();
   child_explainers_.clear();  // The attempt's own report has those crashes too.
   collector_.CollectEverything();
 }
@@ -232,7 +284,8 @@ void Attempt::Hurry() {
 
 void Attempt::Advance() {
   const bool succeeded = phase_ == Phase::kRunning && launched_ == services_.spec.local_ranks &&
-                         ledger_.alive_count() == 0 && child_explainers_.empty();
+                         !launcher_.is_launching() && ledger_.alive_count() == 0 &&
+                         child_explainers_.empty();
   if (!(succeeded || phase_ == Phase::kCapturing) || !collector_.idle()) return;
   const Duration unsettled = ledger_.SettledAt() - Clock::now();
   if (unsettled > 0s && !hurry_) {
@@ -252,13 +305,15 @@ void Attempt::TearDown() {
   const auto abort = [this] {
     if (failed_) Tell([](proto::AgentMessage& message) { message.set_stopping(true); });
   };
-  teardown_.emplace(services_, ledger_,
-                    Teardown::Options{.stop_signal = stop_signal_,
-                                      .shared_memory = collector_.shared_memory(),
-                                      .refresh_runtime = refresh,
-                                      .abort_runtimes = abort,
-                                      .on_ranks_over = [this] { rank_exits_.clear(); },
-                                      .on_done = [this] { End(); }});
+  teardown_.emplace(
+      services_, ledger_,
+      Teardown::Options{.stop_signal = stop_signal_,
+                        .shared_memory = collector_.shared_memory(),
+                        .killed_at_once = stop_announced_ ? std::set<pid_t>() : StopCatchers(),
+                        .refresh_runtime = refresh,
+                        .abort_runtimes = abort,
+                        .on_ranks_over = [this] { rank_exits_.clear(); },
+                        .on_done = [this] { End(); }});
   // Only now may a crashed rank die: its peers already have their signal, and do not fail of it.
   collector_.Close();
   if (!failed_) return;

@@ -9,6 +9,7 @@
 
 #include "launcher/agent/evidence_collector.h"
 #include "launcher/agent/explainer.h"
+#include "launcher/agent/gpu_release.h"
 #include "launcher/agent/injector.h"
 #include "launcher/agent/ledger.h"
 #include "launcher/agent/progress_watch.h"
@@ -30,7 +31,7 @@ namespace rankwatch {
 // Symbols are looked up from the end of kCapturing, and may still be after kEnded.
 class Attempt {
  public:
-  // Starts the ranks on the loop's next turn.
+  // Starts the ranks on the loop's next turn, or once the last attempt's GPU memory is free.
   Attempt(const Services& services, int number, const proto::Start& start);
 
   // The coordinator's word that the attempt has failed.
@@ -49,12 +50,17 @@ class Attempt {
   enum class Phase { kRunning, kCapturing, kTearingDown, kEnded };
 
   void LaunchMore();
+  void OnLaunched(int local_rank, const absl::StatusOr<pid_t>& pid);
   void OnShimMessage(ShimMessage message);
   void OnRankEnded(int local_rank, int wait_status);
   void OnChildCaptured(int local_rank, const proto::Process& child);
   void OnRankFailed(int local_rank, std::string_view what_happened);
   void Fail(const std::string& cause, bool echo = false);
   void NoteRuntimeFailures();
+  void AnnounceStop();
+  // Whether the ranks are ending because they were warned, with their work unfinished.
+  bool HeededWarning(const proto::Rank& ended) const;
+  std::set<pid_t> StopCatchers() const;
   // Moves on if nothing is left to wait for.
   void Advance();
   void TearDown();
@@ -75,12 +81,15 @@ class Attempt {
   bool hurry_ = false;
   bool explanation_due_ = false;
   int stop_signal_ = 0;  // The one that the launcher got.
+  bool stop_announced_ = false;
+  std::optional<std::pair<proto::Signal, TimePoint>> warning_;  // The first.
   Ledger ledger_;
   RankLauncher launcher_;
   std::unique_ptr<ShimListener> shim_;
   EvidenceCollector collector_;
   ProgressWatch progress_;
   std::optional<ResourceWatch> resources_;  // Until the end.
+  std::optional<GpuRelease> gpu_release_;
   std::optional<Surveyor> surveyor_;
   std::optional<Injector> injector_;
   std::optional<Teardown> teardown_;

@@ -31,6 +31,12 @@ bool IsWaitingForPeers(const RankwatchRuntimeRecord& record, pid_t pid) {
   return !has_calls && ReadProcFile(pid, "wchan").find("futex") != std::string::npos;
 }
 
+// A rank that has been frozen could never end its excuse.
+bool IsExcused(const RankwatchProgressRecord& record, const proto::Rank& rank, TimePoint now) {
+  return record.excused_until_ms > ToMilliseconds(now.time_since_epoch()) && !rank.has_ending() &&
+         ReadProcessStat(rank.pid()).value_or(ProcessStat()).state != 'T';
+}
+
 }  // namespace
 
 ProgressWatch::ProgressWatch(const Services& services, const Ledger& ledger, RankLauncher& launcher,
@@ -77,6 +83,8 @@ void ProgressWatch::Look() {
   quiet_ += RunningTime(now - std::exchange(last_look_, now));
   // Output that a slow disk or console holds back is no silence of the job's.
   if (services_.log.IsFull()) quiet_ = {};
+  // Whatever keeps ranks from starting has a deadline of its own.
+  if (launcher_.is_launching() || ledger_.rank(0).pid() == 0) quiet_ = {};
   for (int local = 0; local < std::ssize(ranks_); ++local) {
     const ProgressBoard* board = launcher_.progress();
     const auto record = board == nullptr ? std::nullopt : board->Read(local);
@@ -85,6 +93,8 @@ void ProgressWatch::Look() {
     Rank& rank = ranks_[local];
     if (record) {
       mark.step = record->step;
+      mark.excused_until_ms = record->excused_until_ms;
+      if (IsExcused(*record, ledger_.rank(local), now)) quiet_ = {};
       for (const RankwatchCollective& call : record->runtime.collectives) {
         if (call.state == static_cast<uint32_t>(CallState::kDone))
           mark.last_finished = std::max(mark.last_finished, call.order);

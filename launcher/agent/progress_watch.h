@@ -28,6 +28,7 @@ class ProgressWatch {
     int64_t step = -1;
     uint64_t last_finished = 0;
     uint64_t bytes_written = 0;
+    int64_t excused_until_ms = 0;
     bool ended = false;
 
     bool operator==(const Mark&) const = default;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/files.h"
@@ -17,6 +18,17 @@
 #include "progress/record.h"
 
 namespace rankwatch {
+namespace {
+
+// The folder holds only python/fallback.py, so nothing but `import rankwatch` changes.
+void OfferPythonPackage(Environment& environment) {
+  const std::string folder = LibraryFolder() + "/python/fallback";
+  if (absl::StrContains(folder, ':')) return;
+  std::string& path = environment["PYTHONPATH"];
+  if (!path.ends_with(folder)) absl::StrAppend(&path, path.empty() ? "" : ":", folder);
+}
+
+}  // namespace
 
 RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start start,
                            const Ledger& ledger)
@@ -26,7 +38,21 @@ RankLauncher::RankLauncher(const Services& services, int attempt, proto::Start s
       ledger_(ledger),
       progress_(ProgressBoard::Create(services.spec.local_ranks)) {}
 
-absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* shim) {
+void RankLauncher::Launch(int local_rank, const ShimListener* shim,
+                          std::function<void(const absl::StatusOr<pid_t>&)> done) {
+  absl::StatusOr<Prepared> prepared = Prepare(local_rank, shim);
+  if (!prepared.ok()) return done(prepared.status());
+  if (!services_.fork_server->available()) return done(Spawn(prepared->options));
+  Prepared& rank = forks_[local_rank] = *std::move(prepared);
+  rank.fork = services_.fork_server->Fork(
+      rank.options, [this, local_rank, done = std::move(done)](std::optional<pid_t> pid) {
+        const auto entry = forks_.extract(local_rank);
+        done(pid ? *pid : Spawn(entry.mapped().options));
+      });
+}
+
+absl::StatusOr<RankLauncher::Prepared> RankLauncher::Prepare(int local_rank,
+                                                             const ShimListener* shim) {
   const JobSpec& spec = services_.spec;
   const Placement placement = {.attempt = attempt_,
                                .start = start_,
@@ -50,6 +76,7 @@ absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* s
   }
   if (spec.emulation) AddEmulationVariables(spec, local_rank, environment);
   environment["RANKWATCH_LIBRARY_DIR"] = LibraryFolder();
+  OfferPythonPackage(environment);
   environment["RANKWATCH_COORDINATOR"] = services_.coordinator_target;
   if (progress_.ok()) environment[RANKWATCH_PROGRESS_VARIABLE] = progress_->Locator(local_rank);
   if (shim != nullptr) shim->Equip(local_rank, environment);
@@ -63,7 +90,7 @@ absl::StatusOr<pid_t> RankLauncher::Launch(int local_rank, const ShimListener* s
     streams_.try_emplace({local_rank, stream}, services_.loop, services_.log, std::move(pipe->read),
                          DestinationsOf(local_rank, stream));
   }
-  return Spawn(options);
+  return Prepared{std::move(options), std::move(out.write), std::move(err.write)};
 }
 
 std::string RankLauncher::ErrorFile(int local_rank) const {
@@ -120,10 +147,16 @@ void RankLauncher::FinishOutput() {
   for (auto& [stream, file] : filtered_logs_) services_.log.Close(std::move(file));
 }
 
+RankwatchProgressRecord RankLauncher::RecordOf(int local_rank) const {
+  const auto record = progress_.ok() ? progress_->Read(local_rank) : std::nullopt;
+  return record.value_or(RankwatchProgressRecord());
+}
+
 void RankLauncher::ReadProgress(proto::Rank& rank) const {
   const auto record = progress_.ok() ? progress_->Read(rank.local_rank()) : std::nullopt;
   if (!record) return;
   if (record->step >= 0) rank.set_last_step(record->step);
+  rank.set_declared_done(record->done != 0);
   if (record->runtime.state != 0) {
     *rank.mutable_runtime() = ToEvidence(record->runtime);
   } else if (services_.spec.nccl_trace) {

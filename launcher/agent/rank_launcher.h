@@ -23,8 +23,13 @@ class RankLauncher {
   // `ledger` gives the time.
   RankLauncher(const Services& services, int attempt, proto::Start start, const Ledger& ledger);
 
-  // `shim` is null to run without it.
-  absl::StatusOr<pid_t> Launch(int local_rank, const ShimListener* shim);
+  // Forks the rank from the fork server, or else spawns it. `shim` is null to run without it.
+  // `done` may be called from here, and must ask the reaper for the rank's end before it returns.
+  void Launch(int local_rank, const ShimListener* shim,
+              std::function<void(const absl::StatusOr<pid_t>&)> done);
+  bool is_launching() const { return !forks_.empty(); }
+  // The ranks that have not started yet never will.
+  void CancelLaunches() { forks_.clear(); }
 
   // Takes the last of the output, once the ranks are gone.
   void FinishOutput();
@@ -39,10 +44,20 @@ class RankLauncher {
   // Empty if there are no logs.
   std::string ErrorFile(int local_rank) const;
 
+  // All zero if there is none.
+  RankwatchProgressRecord RecordOf(int local_rank) const;
   // Null if the job runs without.
   ProgressBoard* progress() { return progress_.ok() ? &*progress_ : nullptr; }
 
  private:
+  struct Prepared {
+    SpawnOptions options;
+    UniqueFd out;
+    UniqueFd err;
+    Subscription fork;
+  };
+
+  absl::StatusOr<Prepared> Prepare(int local_rank, const ShimListener* shim);
   RankStream::Destinations DestinationsOf(int local_rank, StandardStream stream);
   bool HasStdin(int local_rank) const;
   absl::Status WithholdStdin(SpawnOptions& options);
@@ -56,6 +71,7 @@ class RankLauncher {
   std::map<int, TracebackReader> tracebacks_;
   std::map<StandardStream, RunLog::File> filtered_logs_;
   std::map<std::pair<int, StandardStream>, RankStream> streams_;
+  std::map<int, Prepared> forks_;  // By local rank.
 };
 
 }  // namespace rankwatch

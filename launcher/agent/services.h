@@ -5,10 +5,13 @@
 
 #include <ctime>
 #include <functional>
+#include <memory>
+#include <set>
 #include <string>
 
 #include "base/event_loop.h"
 #include "launcher/agent/child_reaper.h"
+#include "launcher/agent/fork_server.h"
 #include "launcher/agent/signal_policy.h"
 #include "launcher/job_spec.h"
 #include "launcher/output/console.h"
@@ -29,6 +32,11 @@ struct Services {
   std::string coordinator_target;
   rlimit open_file_limit;  // The user's, which the agent has raised for itself.
   std::time_t job_start;
+
+  // What one attempt leaves to the next.
+  std::unique_ptr<ForkServer> fork_server =
+      std::make_unique<ForkServer>(spec, loop, reaper, console);
+  mutable std::set<pid_t> last_processes = {};  // The ranks and their descendants.
 };
 
 }  // namespace rankwatch

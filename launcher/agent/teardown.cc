@@ -74,7 +74,11 @@ void Teardown::SignalRanks(const std::vector<int>& ranks) {
   const auto commands = FindForegroundCommands(ledger_.PidsOf(ranks));
   for (const int rank : ranks) AskToStop(rank);
   for (const ProcessStat& command : commands | std::views::values | std::views::join) {
-    if (!HasTheSignalAlready(command.pid)) SendSignal(command, signal_);
+    if (options_.killed_at_once.contains(command.pid)) {
+      SendSignal(command, SIGKILL);
+    } else if (!HasTheSignalAlready(command.pid)) {
+      SendSignal(command, signal_);
+    }
     signalled_descendants_.insert(command.pid);
   }
 }
@@ -82,7 +86,9 @@ void Teardown::SignalRanks(const std::vector<int>& ranks) {
 void Teardown::AskToStop(int rank) {
   const proto::Rank& record = ledger_.rank(rank);
   ledger_.AskedToStop(rank, start_);
-  if (HasTheSignalAlready(record.pid())) {
+  if (options_.killed_at_once.contains(record.pid())) {
+    kill(record.pid(), SIGKILL);
+  } else if (HasTheSignalAlready(record.pid())) {
     withheld_signal_ = true;
   } else {
     // The shim drops a twin of the signal that the rank is already saving on.
@@ -178,6 +184,7 @@ void Teardown::RemoveSharedMemory(const Sweeper::Result& swept) {
         ToValidUtf8(absl::StrCat("pid ", process.pid, " (", process.name, ") survived SIGKILL")));
   }
   options_.shared_memory.processes.insert(swept.found.begin(), swept.found.end());
+  services_.last_processes = options_.shared_memory.processes;
   next_step_ = services_.loop.Offload<bool>(
       [use = options_.shared_memory, start = services_.job_start] {
         RemoveAbandonedSharedMemory(use, start);

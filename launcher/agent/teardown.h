@@ -22,6 +22,8 @@ class Teardown {
   struct Options {
     int stop_signal;  // The one that the launcher got, or 0.
     SharedMemoryUse shared_memory;
+    // These catch SIGTERM only to hear of a stop, and this is none: they get SIGKILL.
+    std::set<pid_t> killed_at_once;
     // As in DrainWatch::Options.
     std::function<void(int rank)> refresh_runtime;
     std::function<void()> abort_runtimes;

@@ -144,6 +144,9 @@ sighandler_t InstallThrough(SignalFunction* real, int signal, sighandler_t handl
 
 }  // namespace
 
+// For a rank that was forked from the fork server, once it has its own variables.
+extern "C" __attribute__((visibility("default"))) void RankwatchShimFindAgent() { FindAgent(); }
+
 // NOLINTBEGIN(readability-*,bugprone-reserved-identifier): the C library's names.
 
 RANKWATCH_INTERPOSE int sigaction(int signal, const struct sigaction* action,

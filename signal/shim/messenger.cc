@@ -25,7 +25,7 @@ struct AbortMessage {
   char text[1];
 };
 
-// Written once, before the program starts.
+// Written before the program starts.
 pid_t agent_pid = 0;
 int local_rank = 0;
 sockaddr_un agent_address;

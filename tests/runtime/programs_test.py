@@ -112,4 +112,6 @@ def test_the_c_api(backend):
     [("kill", 137, "was killed by SIGKILL"), ("abort", 1, "gave up: on purpose")],
 )
 def test_the_c_api_tells_the_cause_of_an_abort(backend, how, status, cause):
-    assert f"rank 1 {cause}" in backend.run(2, C_PROGRAM, how).finish(status).stdout
+    job = backend.run(2, C_PROGRAM, how).finish(status)
+    assert f"rank 1 {cause}" in job.stdout
+    assert [job.rank(rank)["declared_done"] for rank in range(2)] == [True, False]
