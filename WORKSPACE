@@ -17,7 +17,6 @@ conda_repository(
             "absl_time",
         ],
         "absl_failure_signal_handler": ["absl_failure_signal_handler"],
-        "archive": ["libarchive"],
         "cli11": ["CLI11"],
         "elfutils": ["libdw"],
         "grpc": ["grpc++"],

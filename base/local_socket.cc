@@ -26,7 +26,7 @@ absl::StatusOr<UniqueFd> BindAbstractSocket(const std::string& name, int type) {
 }
 
 absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Create(EventLoop& loop, int type,
-                                                                     Acceptor acceptor) {
+                                                                     Receiver receiver) {
   std::string name = "rankwatch-" + RandomHex(24);
   RW_ASSIGN_OR_RETURN(UniqueFd socket, BindAbstractSocket(name, type));
   constexpr int kBacklog = 4096;
@@ -34,36 +34,40 @@ absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Create(EventLoop& 
     return absl::ErrnoToStatus(errno, "cannot listen on a local socket");
   }
   return std::unique_ptr<LocalListener>(
-      new LocalListener(loop, std::move(name), std::move(socket), std::move(acceptor)));
+      new LocalListener(loop, std::move(name), std::move(socket), std::move(receiver)));
 }
 
-LocalListener::LocalListener(EventLoop& loop, std::string name, UniqueFd socket, Acceptor acceptor)
-    : loop_(loop),
-      name_(std::move(name)),
+LocalListener::LocalListener(EventLoop& loop, std::string name, UniqueFd socket, Receiver receiver)
+    : name_(std::move(name)),
       socket_(std::move(socket)),
-      acceptor_(std::move(acceptor)) {
+      acceptor_(loop, socket_.get(), [receiver = std::move(receiver)](UniqueFd connection) {
+        ucred peer = {};
+        socklen_t size = sizeof(peer);
+        if (getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+            (peer.uid == geteuid() || IsDescendant(peer.pid))) {
+          receiver(std::move(connection), peer.pid);
+        }
+      }) {}
+
+Acceptor::Acceptor(EventLoop& loop, int socket, std::function<void(UniqueFd)> receiver)
+    : loop_(loop), socket_(socket), receiver_(std::move(receiver)) {
   Watch();
 }
 
-void LocalListener::Watch() {
-  next_ = loop_.WhenReadable(socket_.get(), [this] { AcceptWaiting(); });
+void Acceptor::Watch() {
+  next_ = loop_.WhenReadable(socket_, [this] { AcceptWaiting(); });
 }
 
-void LocalListener::AcceptWaiting() {
+void Acceptor::AcceptWaiting() {
   constexpr int kMaxPerTurn = 256;
   for (int i = 0; i < kMaxPerTurn; ++i) {
-    UniqueFd connection(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    UniqueFd connection(accept4(socket_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!connection.valid()) {
       // Out of descriptors, the socket stays readable: rest rather than spin.
       if (errno != EAGAIN) next_ = loop_.After(100ms, [this] { Watch(); });
       return;
     }
-    ucred peer = {};
-    socklen_t size = sizeof(peer);
-    if (getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-        (peer.uid == geteuid() || IsDescendant(peer.pid))) {
-      acceptor_(std::move(connection), peer.pid);
-    }
+    receiver_(std::move(connection));
   }
 }
 

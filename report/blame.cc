@@ -194,11 +194,12 @@ Blame BlameByStandstill(const proto::Report& report, Echo echo) {
   Standstill standstill = DiagnoseStandstill(report);
   const bool is_hang = report.has_silence() || echo == Echo::kTimedOut;
   // Where the others happened to be says nothing about a broken connection.
-  const bool is_explained = echo == Echo::kPeerLost ? !standstill.finished.empty() &&
-                                                          (standstill.kind == Kind::kLeftEarly ||
-                                                           standstill.kind == Kind::kDiverged)
-                            : is_hang ? report.has_silence() || AllRanks(report).size() > 1
-                                      : standstill.kind == Kind::kDiverged;
+  const bool is_explained =
+      report.has_silence() || (echo == Echo::kPeerLost ? !standstill.finished.empty() &&
+                                                             (standstill.kind == Kind::kLeftEarly ||
+                                                              standstill.kind == Kind::kDiverged)
+                               : is_hang               ? AllRanks(report).size() > 1
+                                                       : standstill.kind == Kind::kDiverged);
   if (!is_explained) return {};
   Blame blame = BlameRanks(report,
                            standstill.kind == Kind::kLeftEarly ? proto::Verdict::EXIT

@@ -9,11 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "report/evidence.h"
+#include "report/json_report.h"
 #include "report/merged_stacks.h"
+#include "report/overview.h"
 #include "report/resources.h"
 #include "report/runtime_text.h"
 #include "report/short_report.h"
@@ -21,13 +22,6 @@
 
 namespace rankwatch {
 namespace {
-
-std::string ShellQuote(const std::string& word) {
-  constexpr std::string_view kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%";
-  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
-  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
-}
 
 std::string DescribeSignal(const proto::Signal& signal) {
   return absl::StrCat(SignalName(signal.number()), " after ", FormatMilliseconds(signal.at_ms()),
@@ -39,6 +33,7 @@ std::string DescribeSignal(const proto::Signal& signal) {
 class FullReportWriter {
  public:
   std::string Write(const proto::Report& report) {
+    is_large_ = report.job().world_size() > kLargeJobRanks;
     WriteJob(report.job());
     for (const proto::Node& node : report.nodes()) WriteNode(node);
     if (report.job().world_size() > 1 && !report.job().still_running()) {
@@ -70,9 +65,7 @@ class FullReportWriter {
 
   void WriteJob(const proto::Job& job) {
     Heading("Job");
-    Line(1, "command: ", absl::StrJoin(job.command(), " ", [](std::string* out, const auto& word) {
-           *out += ShellQuote(word);
-         }));
+    Line(1, "command: ", QuoteCommand(job));
     Line(1, "run ", job.run_id(), ", attempt ", job.attempt(), ", world size ", job.world_size());
     Line(1, "started ", job.started_at(), " by rankwatch ", job.launcher_version());
   }
@@ -199,6 +192,12 @@ class FullReportWriter {
     if (process.has_fault() && process.fault().tid() == thread.tid()) title += ", crashed";
     if (!thread.state().empty()) absl::StrAppend(&title, ", state ", thread.state());
     if (!thread.wait_channel().empty()) absl::StrAppend(&title, " in ", thread.wait_channel());
+    // In a large job, ranks that spin in one function must not each get a stack.
+    const bool is_brief = is_large_ && process.threads_size() == 1 && !process.has_fault();
+    const auto [alike, is_new_shape] =
+        first_thread_like_.try_emplace(HashStack(process, thread), thread.tid());
+    if (is_brief && !is_new_shape)
+      return Line(depth, title, ": same stack as thread ", alike->second);
     const auto [first, is_new] =
         first_thread_with_.try_emplace(FullStack(process, thread), thread.tid());
     if (!is_new && !thread.frames().empty()) {
@@ -212,6 +211,8 @@ class FullReportWriter {
   std::string text_;
   std::map<std::vector<std::string>, int> first_thread_with_;
   std::map<std::vector<std::string>, int> first_rank_with_;
+  std::map<uint64_t, int> first_thread_like_;
+  bool is_large_ = false;
   std::set<std::string> modules_;
   std::set<int> lost_;  // Nothing is known of these ranks.
 };

@@ -12,6 +12,9 @@ namespace rankwatch {
 // Changes only when an older reader would misread a report; added fields do not count.
 inline constexpr int kReportFormatVersion = 1;
 
+// In a job of more ranks, bystanders that look alike are kept in brief.
+inline constexpr int kLargeJobRanks = 256;
+
 // A report, or any other file of ours that is a message in the JSON mapping.
 absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message);
 
@@ -20,6 +23,9 @@ absl::Status ParseJson(std::string_view json, google::protobuf::Message& message
 
 // Fails, with the remedy, for a file from a later release.
 absl::Status CheckFormatVersion(int version, int newest_known);
+
+// For a large job, it stores a stack that many ranks share only once.
+absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report);
 
 // Reads what this or any earlier release wrote, and skips fields that it does not know.
 absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json);

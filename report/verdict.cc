@@ -301,7 +301,7 @@ void ExplainFailure(const proto::Report& report, const Blame& blame, proto::Verd
   if (blame.kind == proto::Verdict::NODE_LOST) {
     verdict.set_summary(absl::StrCat("node ", blame.node->host().name(), " was lost, with ",
                                      FormatRanks(blame.culprits)));
-    verdict.add_evidence("its agent's connection closed");
+    verdict.add_evidence(blame.node->lost_because());
     return verdict.add_advice("look at that node's own logs, and at the scheduler's");
   }
   const proto::Gpu* gpu = GpuOf(*blame.node, *blame.first);

@@ -108,7 +108,7 @@ def agent_of(job, node):
 
 
 def test_a_node_whose_agent_dies_is_lost(space):
-    job = space.run("-n", 2, "--emulate-nodes", 3, "--max-restarts", 1, space.script(IDLE))
+    job = space.run("-n", 2, "--emulate-nodes", 3, space.script(IDLE))
     job.expect("up", 6)
     os.kill(agent_of(job, 1), signal.SIGKILL)
     job.finish(1)

@@ -146,6 +146,13 @@ class Job:
             if self.mark.encode() in proc_file(pid, "environ")
         }
 
+    def await_no_processes(self):
+        wait_until(lambda: not self.processes(), "the job's processes to end")
+
+    def await_live_file(self):
+        pattern = "rankwatch-logs/*/**/live.json"
+        wait_until(lambda: any(path.stat().st_size for path in self.folder.glob(pattern)), pattern)
+
     def agent(self):
         (pid,) = [pid for pid, name in self.processes().items() if name == "rw-agent"]
         return pid

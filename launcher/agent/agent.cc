@@ -6,21 +6,21 @@
 #include <map>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
+#include "absl/strings/str_join.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "launcher/agent/attempt.h"
 #include "launcher/agent/detachment.h"
 #include "launcher/agent/emulated_nodes.h"
+#include "launcher/agent/local_report.h"
 #include "launcher/agent/publisher.h"
 #include "launcher/agent/signal_source.h"
-#include "launcher/coordinator/coordinator_host.h"
+#include "launcher/agent/uplink.h"
 #include "launcher/host/ports.h"
-#include "launcher/installation.h"
 #include "launcher/output/live_job.h"
-#include "report/redactor.h"
 
 namespace rankwatch {
 namespace {
@@ -31,77 +31,54 @@ constexpr rlim_t kOwnDescriptors = 64;
 // For emulated nodes to pass on the last of their output, and for the last report to be stored.
 constexpr Duration kNodeExitTimeout = 3min;
 
+int RanksOnThisMachine(const JobSpec& spec) {
+  return spec.local_ranks * (spec.emulation ? spec.node_count : 1);
+}
+
 // Returns the limit as it was.
-absl::StatusOr<rlimit> RaiseOpenFileLimit(int ranks) {
+absl::StatusOr<rlimit> RaiseOpenFileLimit(const JobSpec& spec) {
   rlimit original = {};
   getrlimit(RLIMIT_NOFILE, &original);
-  const rlim_t needed = kOwnDescriptors + kDescriptorsPerRank * ranks;
+  const int ranks = RanksOnThisMachine(spec);
+  const bool may_host = spec.cluster && spec.cluster->is_host != false;
+  const rlim_t needed =
+      kOwnDescriptors + kDescriptorsPerRank * ranks + (may_host ? spec.node_count : 0);
   if (original.rlim_max < needed) {
-    return absl::ResourceExhaustedError(absl::StrCat(ranks, " ranks need ", needed,
-                                                     " open files and the limit is ",
-                                                     original.rlim_max, ": raise `ulimit -Hn`"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat(ranks, " ranks", may_host ? " and the coordinator" : "", " need ", needed,
+                     " open files and the limit is ", original.rlim_max, ": raise `ulimit -Hn`"));
   }
   const rlimit raised = {original.rlim_max, original.rlim_max};
   setrlimit(RLIMIT_NOFILE, &raised);
   return original;
 }
 
-proto::Job DescribeJob(const JobSpec& spec, std::time_t start) {
-  proto::Job job;
-  job.set_run_id(ToValidUtf8(spec.run_id));
-  for (std::string& word : Redactor(spec.environment, spec.program.argv).RedactedCommand()) {
-    job.add_command(std::move(word));
-  }
-  job.set_started_at(
-      absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromTimeT(start), absl::UTCTimeZone()));
-  job.set_launcher_version(kVersion);
-  return job;
-}
-
 // Does what the coordinator says, and tells the user.
 class Agent {
  public:
-  Agent(const JobSpec& spec, EventLoop& loop, ChildReaper& reaper, rlimit open_file_limit)
-      : console_(loop, spec.local_ranks * spec.node_count),
-        log_(loop, console_, spec),
-        signal_policy_(spec.signals_to_handle),
-        services_{.spec = spec,
+  Agent(JobSpec spec, EventLoop& loop, ChildReaper& reaper, rlimit open_file_limit)
+      : spec_(std::move(spec)),
+        console_(loop, RanksOnThisMachine(spec_)),
+        log_(loop, console_, spec_),
+        signal_policy_(spec_.signals_to_handle),
+        services_{.spec = spec_,
                   .loop = loop,
                   .reaper = reaper,
                   .console = console_,
                   .log = log_,
                   .signal_policy = signal_policy_,
-                  .tell_coordinator =
-                      [this](proto::AgentMessage message) { link_->Send(std::move(message)); },
+                  .tell_coordinator = std::bind_front(&Agent::Tell, this),
                   .open_file_limit = open_file_limit,
                   .job_start = std::time(nullptr)} {}
 
   absl::StatusOr<int> Run(SignalSource& signals) {
-    const JobSpec& spec = services_.spec;
-    for (const std::string& warning : spec.warnings) console_.Warn(warning);
-    for (const std::string& note : spec.notes) console_.Say(note);
-    CoordinatorLink::Handlers handlers = {
-        .on_message = std::bind_front(&Agent::OnMessage, this),
-        .on_lost = [this] { GiveUp("the coordinator was lost"); }};
-    log_.Open([this] { Join(); });
-    if (spec.node == 0) {
-      RW_ASSIGN_OR_RETURN(
-          CoordinatorHost * host,
-          CoordinatorHost::Start(services_.loop, {.node_count = spec.node_count,
-                                                  .max_restarts = spec.max_restarts,
-                                                  .hangs = {ToMilliseconds(spec.hang_timeout),
-                                                            ToMilliseconds(spec.hang_warning)},
-                                                  .job = DescribeJob(spec, services_.job_start)}));
-      services_.coordinator_target = host->target();
-      link_ = &host->Connect(std::move(handlers));
-    } else {
-      services_.coordinator_target = spec.emulation->coordinator_target;
-      link_ =
-          &CoordinatorLink::Open(services_.loop, services_.coordinator_target, std::move(handlers));
-    }
+    for (const std::string& warning : spec_.warnings) console_.Warn(warning);
+    for (const std::string& note : spec_.notes) console_.Say(note);
+    RW_RETURN_IF_ERROR(uplink_.Start());
     signals.Start(std::bind_front(&Agent::OnSignal, this));
     services_.loop.Run();
 
+    for (const proto::Notice& notice : closing_) ShowNotice({}, notice);
     log_.Record("run_ended", {.exit_status = exit_status_});
     log_.Drain();
     console_.Drain();
@@ -109,32 +86,59 @@ class Agent {
   }
 
  private:
-  void Join() {
-    const JobSpec& spec = services_.spec;
-    proto::AgentMessage message;
-    message.mutable_join()->set_node(spec.node);
-    message.mutable_join()->set_ranks(spec.local_ranks);
-    message.mutable_join()->set_host_name(spec.host_name);
-    link_->Send(std::move(message));
-    if (spec.node != 0) return;
-    const RunLog::File live = log_.Create(kLiveJobFile);
-    log_.Append(live, DescribeLiveJob(services_.coordinator_target, ToMilliseconds(spec.grace)));
-    if (const absl::Status status = emulated_.Start(); !status.ok()) {
-      return GiveUp(status.message());
-    }
-    if (stop_signal_) emulated_.Relay(*stop_signal_);
+  // The first node speaks for the emulated ones, which share its console.
+  bool is_emulated_guest() const { return spec_.emulation && spec_.node != 0; }
+
+  void OnHosting() {
+    spec_.node = 0;
+    log_.Open("", [this] {
+      uplink_.JoinAsHost(log_.folder().filename());
+      OnLogsOpen();
+      if (const absl::Status status = emulated_.Start(); !status.ok())
+        return GiveUp(status.message());
+      if (stop_signal_) emulated_.Relay(*stop_signal_);
+    });
+  }
+
+  void OnWelcome(const proto::Welcome& welcome) {
+    if (std::exchange(is_member_, true) || welcome.node() == 0) return;
+    spec_.node = welcome.node();
+    spec_.run_id = welcome.run_id();
+    held_.emplace();
+    log_.Open(welcome.run_folder(), [this] {
+      OnLogsOpen();
+      auto held = *std::exchange(held_, std::nullopt);
+      for (proto::CoordinatorMessage& message : held) OnMessage(std::move(message));
+    });
+  }
+
+  void OnLogsOpen() {
+    services_.coordinator_target = uplink_.target();
+    if (is_emulated_guest()) return;
+    log_.Append(log_.Create(kLiveJobFile),
+                DescribeLiveJob(services_.coordinator_target, ToMilliseconds(spec_.grace)));
+    if (spec_.cluster) LetTheUserGo();  // The other nodes may be started only after that.
+  }
+
+  void LetTheUserGo() {
+    if (!spec_.detached || std::exchange(is_detached_, true)) return;
+    log_.Drain();  // The commands for a live job need its file.
+    ReportDetachedStart(log_.folder(), log_.node_folder());
   }
 
   // Once the job has begun, the coordinator notices too, and gives the verdict.
   void OnEmulatedNodeEnded(int node) {
-    if (world_size_ == 0 && !exit_status_) {
+    if (attempts_.empty() && !exit_status_)
       return GiveUp(absl::StrCat("node ", node, " ended before the job began"));
-    }
     QuitIfDone();
   }
 
-  void OnMessage(const proto::CoordinatorMessage& message) {
+  void OnMessage(proto::CoordinatorMessage message) {
+    if (held_) return held_->push_back(std::move(message));
+    const auto attempt = attempts_.find(message.attempt());
     switch (message.body_case()) {
+      case proto::CoordinatorMessage::kWelcome:
+        return OnWelcome(message.welcome());
       case proto::CoordinatorMessage::kPrepare:
         return OfferPort(message.attempt());
       case proto::CoordinatorMessage::kStart:
@@ -142,33 +146,56 @@ class Agent {
       case proto::CoordinatorMessage::kAllStarted:
         return AnnounceStart(message.attempt());
       case proto::CoordinatorMessage::kAbort:
-        if (attempts_.contains(message.attempt())) {
-          attempts_.at(message.attempt()).Abort(message.abort());
-        }
+        if (attempt != attempts_.end()) attempt->second.Abort(message.abort());
+        return;
+      case proto::CoordinatorMessage::kSurvey:
+        if (attempt != attempts_.end()) attempt->second.Survey(message.survey());
         return;
       case proto::CoordinatorMessage::kReport:
-        return publisher_.Add(message.report());
-      case proto::CoordinatorMessage::kSurvey:
-        if (attempts_.contains(message.attempt()))
-          attempts_.at(message.attempt()).Survey(message.survey());
-        return;
+        return publisher_.Add(std::move(*message.mutable_report()));
       case proto::CoordinatorMessage::kNotice:
+        if (message.notice().has_lost_node()) emulated_.Replace(message.notice().lost_node());
         return ShowNotice(message.attempt(), message.notice());
       case proto::CoordinatorMessage::kExitStatus:
-        exit_status_ = message.exit_status();
-        last_call_ = services_.loop.After(kNodeExitTimeout, [this] { services_.loop.Quit(); });
-        return QuitIfDone();
+        closing_.assign(message.closing().begin(), message.closing().end());
+        return Exit(message.exit_status());
       case proto::CoordinatorMessage::BODY_NOT_SET:
         return;
     }
+  }
+
+  void Tell(proto::AgentMessage message) {
+    if (local_report_) local_report_->Add(message);
+    if (!why_lost_) return uplink_.Send(std::move(message));
+    if (message.has_stopping()) uplink_.CutOffRanks();
+    FinishAlone();
+  }
+
+  void OnCoordinatorLost(const std::string& why) {
+    if (exit_status_) return;
+    if (!local_report_) return GiveUp(is_member_ ? "the coordinator was lost: " + why : why);
+    why_lost_ = why;
+    proto::Failure failure;
+    failure.set_cause("the coordinator was lost");
+    attempts_.rbegin()->second.Abort(failure);
+    FinishAlone();
+  }
+
+  void FinishAlone() {
+    std::optional<proto::Report> report =
+        exit_status_ ? std::nullopt : local_report_->Make(*why_lost_);
+    if (!report) return;
+    const int status = report->verdict().exit_status();
+    publisher_.Add(*std::move(report));
+    Exit(status);
   }
 
   void OfferPort(int attempt) {
     proto::AgentMessage message;
     message.set_attempt(attempt);
     // A free port is chosen while the last one is still reserved, so that it differs.
-    if (services_.spec.master_port != 0) port_ = {};
-    absl::StatusOr<PortReservation> port = ReservePort(services_.spec.master_port);
+    if (spec_.master_port != 0) port_ = {};
+    absl::StatusOr<PortReservation> port = ReservePort(spec_.master_port);
     if (port.ok()) {
       port_ = *std::move(port);
       message.set_port(port_.port);
@@ -176,35 +203,45 @@ class Agent {
       console_.Say(port.status().message());
       message.set_cannot_start(true);
     }
-    link_->Send(std::move(message));
+    Tell(std::move(message));
   }
 
-  void StartAttempt(int number, const proto::Start& start) {
+  void StartAttempt(int number, proto::Start start) {
+    if (attempts_.contains(number) || why_lost_) return;
     std::erase_if(attempts_, [](const auto& entry) { return entry.second.finished(); });
-    world_size_ = start.world_size();
+    start.set_interface(uplink_.InterfaceForGloo(start.master_addr()));
+    start_ = start;
+    if (spec_.cluster && spec_.node != 0) {
+      proto::Job job = DescribeJob(services_);
+      job.set_attempt(number);
+      job.set_world_size(start.world_size());
+      local_report_.emplace(std::move(job), start);
+    }
     log_.Record("attempt_started",
                 {.attempt = number, .detail = absl::StrCat("port ", start.master_port())});
     Attempt& attempt = attempts_.try_emplace(number, services_, number, start).first->second;
-    if (stop_signal_) Stop(attempt, *stop_signal_);
+    if (stop_signal_) Stop(&attempt);
   }
 
   void AnnounceStart(int attempt) {
     log_.Record("all_started", {.attempt = attempt});
-    std::string line =
-        world_size_ == 1 ? "the rank is up" : absl::StrCat("all ", world_size_, " ranks are up");
-    if (services_.spec.node_count > 1) {
-      absl::StrAppend(&line, " on ", services_.spec.node_count, " nodes");
-    }
+    std::string line = start_.world_size() == 1
+                           ? "the rank is up"
+                           : absl::StrCat("all ", start_.world_size(), " ranks are up");
+    if (start_.node_count() > 1) absl::StrAppend(&line, " on ", start_.node_count(), " nodes");
     if (attempt > 0) {
-      absl::StrAppend(&line, " again (restart ", attempt, " of ", services_.spec.max_restarts, ")");
+      // A change of members is no restart.
+      const bool is_elastic = spec_.cluster && spec_.cluster->min_nodes < spec_.cluster->max_nodes;
+      absl::StrAppend(&line, " again (",
+                      is_elastic || attempt > spec_.max_restarts
+                          ? absl::StrCat("attempt ", attempt)
+                          : absl::StrCat("restart ", attempt, " of ", spec_.max_restarts),
+                      ")");
     } else if (!log_.folder().empty()) {
       absl::StrAppend(&line, "; logs are in ", log_.folder().string());
     }
     console_.Say(line);
-    if (attempt == 0 && services_.spec.detached) {
-      log_.Drain();  // The commands for a live job need its file.
-      ReportDetachedStart(log_.folder());
-    }
+    LetTheUserGo();
   }
 
   void OnSignal(proto::Signal signal, SignalPolicy::Route route) {
@@ -220,27 +257,36 @@ class Agent {
       if (current != nullptr) current->OnSignal(signal);
       return;
     }
+    if (spec_.cluster && !is_member_) return Exit(128 + signal.number());
+    // To the others, a node whose launcher was killed is lost. It then ends its ranks alone.
+    if (spec_.cluster && spec_.node != 0 && signal.number() == SIGKILL) uplink_.HangUp();
     hurry_ |= action == Action::kKill;
     if (!stop_signal_) {
       signal.set_ends_job(true);
       stop_signal_ = signal;
-      if (current != nullptr) Stop(*current, signal);
+      // Alone, the first attempt is about to start, and then gives the report.
+      if (current != nullptr || spec_.cluster) Stop(current);
     }
     if (!hurry_) return;
     for (auto& [number, attempt] : attempts_) attempt.Hurry();
   }
 
-  void Stop(Attempt& attempt, const proto::Signal& signal) {
+  void Stop(Attempt* attempt) {
     proto::AgentMessage message;
-    message.set_stop(true);
-    link_->Send(std::move(message));
-    attempt.OnSignal(signal);
-    if (hurry_) attempt.Hurry();
+    message.mutable_stop()->set_signal(stop_signal_->number());
+    message.mutable_stop()->set_whole_job(!spec_.cluster ||
+                                          stop_signal_->sender().name() == kStopCommandName);
+    Tell(std::move(message));
+    if (attempt == nullptr) return;
+    attempt->OnSignal(*stop_signal_);
+    if (hurry_) attempt->Hurry();
   }
 
-  void ShowNotice(int attempt, const proto::Notice& notice) {
+  void ShowNotice(std::optional<int> attempt, const proto::Notice& notice) {
     if (notice.lines().empty()) return;
-    log_.Record(notice.event(), {.attempt = attempt, .detail = notice.lines(0)});
+    log_.Record(notice.event(),
+                {.attempt = attempt, .detail = absl::StrJoin(notice.lines(), "\n")});
+    if (is_emulated_guest()) return;
     console_.Say(notice.lines(0));
     for (int i = 1; i < notice.lines_size(); ++i)
       console_.Print("  " + ToPrintable(notice.lines(i)) + "\n");
@@ -252,23 +298,44 @@ class Agent {
     services_.loop.Quit();
   }
 
-  void QuitIfDone() {
-    if (exit_status_ && publisher_.idle() && emulated_.all_ended()) services_.loop.Quit();
+  void Exit(int status) {
+    exit_status_ = status;
+    emulated_.StopReplacing();
+    last_call_ = services_.loop.After(kNodeExitTimeout, [this] { services_.loop.Quit(); });
+    uplink_.WhenDispensable([this] {
+      is_dispensable_ = true;
+      QuitIfDone();
+    });
   }
 
+  void QuitIfDone() {
+    if (is_dispensable_ && publisher_.idle() && emulated_.all_ended()) services_.loop.Quit();
+  }
+
+  JobSpec spec_;  // The coordinator has the last word on the node's number and the run's id.
   Console console_;
   RunLog log_;
   SignalPolicy signal_policy_;
   Services services_;
+  Uplink uplink_{services_,
+                 {.on_hosting = [this] { OnHosting(); },
+                  .on_message = std::bind_front(&Agent::OnMessage, this),
+                  .on_lost = std::bind_front(&Agent::OnCoordinatorLost, this)}};
   EmulatedNodes emulated_{services_, std::bind_front(&Agent::OnEmulatedNodeEnded, this)};
   Publisher publisher_{services_, [this] { QuitIfDone(); }};
-  CoordinatorLink* link_ = nullptr;
+  bool is_member_ = false;
+  bool is_detached_ = false;
+  std::optional<std::vector<proto::CoordinatorMessage>> held_;  // While the logs are being opened.
   PortReservation port_;
+  proto::Start start_;
   std::map<int, Attempt> attempts_;  // The last is the current one; others are being explained.
-  int world_size_ = 0;
+  std::optional<LocalReport> local_report_;
+  std::optional<std::string> why_lost_;  // The coordinator.
   std::optional<proto::Signal> stop_signal_;
   bool hurry_ = false;
   std::optional<int> exit_status_;
+  std::vector<proto::Notice> closing_;
+  bool is_dispensable_ = false;
   Subscription last_call_;
 };
 
@@ -279,8 +346,7 @@ absl::Status RunAgent(const JobSpec& spec) {
   ChildReaper reaper;
   RW_ASSIGN_OR_RETURN(const std::unique_ptr<SignalSource> signals,
                       SignalSource::Create(*loop, reaper));
-  RW_ASSIGN_OR_RETURN(const rlimit open_file_limit,
-                      RaiseOpenFileLimit(spec.local_ranks * spec.node_count));
+  RW_ASSIGN_OR_RETURN(const rlimit open_file_limit, RaiseOpenFileLimit(spec));
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   Agent agent(spec, *loop, reaper, open_file_limit);
   RW_ASSIGN_OR_RETURN(const int status, agent.Run(*signals));

@@ -93,10 +93,11 @@ absl::StatusOr<int> Detach(const JobSpec& spec, const std::vector<std::string>& 
   return 0;
 }
 
-void ReportDetachedStart(const std::filesystem::path& run_folder) {
+void ReportDetachedStart(const std::filesystem::path& run_folder,
+                         const std::filesystem::path& node_folder) {
   std::error_code ignored;
   std::filesystem::rename(std::filesystem::read_symlink("/proc/self/fd/2", ignored),
-                          run_folder / "launcher.log", ignored);
+                          node_folder / "launcher.log", ignored);
   const UniqueFd ready(std::exchange(ready_fd, -1));
   WriteAll(ready.get(), run_folder.native()).IgnoreError();
 }

@@ -20,8 +20,9 @@ bool TakeOverAsDetached();
 // its ranks are up or it has failed.
 absl::StatusOr<int> Detach(const JobSpec& spec, const std::vector<std::string>& words);
 
-// In the second: lets the first exit. Its own messages go to launcher.log in `run_folder`.
-void ReportDetachedStart(const std::filesystem::path& run_folder);
+// In the second: lets the first exit. Its own messages go to launcher.log in `node_folder`.
+void ReportDetachedStart(const std::filesystem::path& run_folder,
+                         const std::filesystem::path& node_folder);
 
 }  // namespace rankwatch
 

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <csignal>
 #include <utility>
 
 #include "base/files.h"
@@ -13,6 +14,7 @@
 namespace rankwatch {
 
 absl::Status EmulatedNodes::Start() {
+  if (!services_.spec.emulation) return absl::OkStatus();
   for (int node = 1; node < services_.spec.node_count; ++node) RW_RETURN_IF_ERROR(StartNode(node));
   return absl::OkStatus();
 }
@@ -23,7 +25,7 @@ absl::Status EmulatedNodes::StartNode(int number) {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
     return absl::ErrnoToStatus(errno, "cannot start an emulated node");
   }
-  Node& node = nodes_.emplace_back(UniqueFd(ends[0]));
+  Node& node = nodes_[number] = {UniqueFd(ends[0])};
   const UniqueFd far_end(ends[1]);
   RW_ASSIGN_OR_RETURN(Pipe out, MakePipe());
   RW_ASSIGN_OR_RETURN(Pipe err, MakePipe());
@@ -41,7 +43,7 @@ absl::Status EmulatedNodes::StartNode(int number) {
   options.argv.insert(options.argv.end(), spec.emulation->words.begin(),
                       spec.emulation->words.end());
   options.environment[kGuardianVariable] = std::to_string(far_end.get());
-  RW_ASSIGN_OR_RETURN(const pid_t pid, Spawn(options));
+  RW_ASSIGN_OR_RETURN(node.pid, Spawn(options));
 
   ++running_;
   for (auto [stream, pipe] :
@@ -50,12 +52,29 @@ absl::Status EmulatedNodes::StartNode(int number) {
                              RankStream::Destinations{.console = &services_.console.channel(stream),
                                                       .is_interactive = true});
   }
-  node.exit = services_.reaper.WhenEnded(pid, [this, &node, number](int) {
+  node.exit = services_.reaper.WhenEnded(node.pid, [this, &node, number](int) {
     for (RankStream& stream : node.output) stream.Finish();
     --running_;
+    node.pid = 0;
+    RestartIfDue(number);
     on_ended_(number);
   });
   return absl::OkStatus();
+}
+
+void EmulatedNodes::Replace(int node) {
+  const auto entry = nodes_.find(node);
+  if (entry == nodes_.end()) return;
+  entry->second.is_lost = true;
+  if (entry->second.pid != 0) kill(entry->second.pid, SIGKILL);
+  RestartIfDue(node);
+}
+
+void EmulatedNodes::RestartIfDue(int number) {
+  const Node& node = nodes_.at(number);
+  if (!may_replace_ || !node.is_lost || node.pid != 0) return;
+  if (const absl::Status status = StartNode(number); !status.ok())
+    services_.console.Warn(status.message());
 }
 
 void EmulatedNodes::Relay(const proto::Signal& signal) {
@@ -63,13 +82,14 @@ void EmulatedNodes::Relay(const proto::Signal& signal) {
                                  .ssi_code = signal.code(),
                                  .ssi_pid = static_cast<uint32_t>(signal.sender().pid()),
                                  .ssi_uid = signal.sender().uid()};
-  for (const Node& node : nodes_) {
+  for (const auto& [number, node] : nodes_) {
     send(node.link.get(), &relayed, sizeof(relayed), MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 }
 
 void EmulatedNodes::Hurry() {
-  for (Node& node : nodes_) node.link.Reset();
+  may_replace_ = false;
+  for (auto& [number, node] : nodes_) node.link.Reset();
 }
 
 }  // namespace rankwatch

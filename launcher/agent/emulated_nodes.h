@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <list>
+#include <map>
 #include <string>
 
 #include "absl/status/status.h"
@@ -22,6 +23,11 @@ class EmulatedNodes {
   // Call once the run's folder is there. Does nothing in a job of one node.
   absl::Status Start();
 
+  // The coordinator has lost that node. Kills what is left of it and, if the job may restart,
+  // starts it anew, as a scheduler would.
+  void Replace(int node);
+  void StopReplacing() { may_replace_ = false; }
+
   void Relay(const proto::Signal& signal);
   // Has them kill their ranks now, as if their guardians had died.
   void Hurry();
@@ -31,15 +37,19 @@ class EmulatedNodes {
  private:
   struct Node {
     UniqueFd link;
+    pid_t pid = 0;  // Until it has ended.
+    bool is_lost = false;
     std::list<RankStream> output;
     Subscription exit;
   };
 
   absl::Status StartNode(int number);
+  void RestartIfDue(int number);
 
   const Services& services_;
   const std::function<void(int)> on_ended_;
-  std::list<Node> nodes_;
+  std::map<int, Node> nodes_;
+  bool may_replace_ = services_.spec.max_restarts > 0;
   int running_ = 0;
 };
 

@@ -30,12 +30,12 @@ void Publisher::Add(proto::Report report) {
                                    .exit_status = verdict.exit_status(),
                                    .detail = absl::StrCat(proto::Verdict::Kind_Name(verdict.kind()),
                                                           ": ", verdict.summary())});
-  queue_.push_back(std::move(report));
+  queue_.push_back(std::make_shared<proto::Report>(std::move(report)));
   if (queue_.size() == 1) CompareWithThePast();
 }
 
 void Publisher::CompareWithThePast() {
-  const proto::Report& report = queue_.front();
+  const proto::Report& report = *queue_.front();
   // As torchrun does, for whatever started us and reads such a file.
   const bool is_failure =
       !report.job().still_running() && report.verdict().kind() != proto::Verdict::STOPPED;
@@ -59,7 +59,7 @@ void Publisher::CompareWithThePast() {
 }
 
 void Publisher::Store() {
-  proto::Report& report = queue_.front();
+  proto::Report& report = *queue_.front();
   const std::string& signature = report.verdict().signature();
   const auto [first, last] = attempts_by_signature_.equal_range(signature);
   for (const auto& [same, attempt] :
@@ -70,9 +70,9 @@ void Publisher::Store() {
     attempts_by_signature_.emplace_hint(first, signature,
                                         services_.log.folder().filename() / ReportFolder(report));
   }
-  services_.log.Store(report, [this](const std::filesystem::path& path) {
+  services_.log.Store(queue_.front(), [this](const std::filesystem::path& path) {
     services_.console.Print(RenderShortReport(
-        queue_.front(), {.full_report_path = path, .colour = WantsColour(STDERR_FILENO)}));
+        *queue_.front(), {.full_report_path = path, .colour = WantsColour(STDERR_FILENO)}));
     queue_.pop_front();
     queue_.empty() ? on_idle_() : CompareWithThePast();
   });

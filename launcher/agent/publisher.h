@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "launcher/agent/services.h"
@@ -27,7 +28,7 @@ class Publisher {
 
   const Services& services_;
   const std::function<void()> on_idle_;
-  std::list<proto::Report> queue_;
+  std::list<std::shared_ptr<proto::Report>> queue_;
   bool has_read_the_past_ = false;
   std::multimap<std::string, std::string> attempts_by_signature_;  // The newest first.
   Subscription next_step_;

@@ -86,6 +86,9 @@ Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
   set("TORCHELASTIC_USE_AGENT_STORE", "False");
   set("TORCHELASTIC_ERROR_FILE", placement.error_file);
   set("TORCHELASTIC_SIGNALS_TO_HANDLE", SignalsToHandle(spec));
+  if (!placement.start.interface().empty() && ValueOf(environment, "GLOO_SOCKET_IFNAME").empty()) {
+    set("GLOO_SOCKET_IFNAME", placement.start.interface());
+  }
   environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (spec.local_ranks > 1 || (spec.emulation && spec.node_count > 1)) {
     environment.try_emplace("OMP_NUM_THREADS", "1");

@@ -13,6 +13,7 @@
 #include "base/process_tree.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "launcher/coordinator/channels.h"
 #include "launcher/output/live_job.h"
 #include "launcher/output/run_folder.h"
 #include "proto/services.grpc.pb.h"
@@ -54,11 +55,7 @@ absl::StatusOr<proto::Report> Survey(const std::string& folder,
   RW_ASSIGN_OR_RETURN(const FoundJob found, FindLiveJob(folder));
   if (!found.job.target().starts_with("unix-abstract:"))
     return absl::DataLossError("the job's live.json is damaged");
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  const auto stub = proto::Inspection::NewStub(
-      grpc::CreateCustomChannel(found.job.target(), grpc::InsecureChannelCredentials(), arguments));
+  const auto stub = proto::Inspection::NewStub(OpenChannel(found.job.target(), nullptr));
   for (const TimePoint deadline = Clock::now() + kRetryTime;; std::this_thread::sleep_for(100ms)) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kSurveyTimeout);
@@ -114,7 +111,7 @@ absl::Status RunStop(const Words& words) {
   RW_RETURN_IF_ERROR(ParseWords(words, {{"DIR", &folder}}));
   RW_ASSIGN_OR_RETURN(const FoundJob found, FindLiveJob(folder));
   const pid_t guardian = ReadProcessStat(found.job.pid()).value_or(ProcessStat()).parent;
-  prctl(PR_SET_NAME, "rankwatch stop");  // The report names the sender.
+  prctl(PR_SET_NAME, kStopCommandName);  // The report names the sender.
   SendSignal({.pid = found.job.pid(), .start_time = found.job.start_time()}, SIGTERM);
   const TimePoint deadline =
       Clock::now() + std::chrono::milliseconds(found.job.grace_ms()) + kEndTimeout;

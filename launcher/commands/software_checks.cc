@@ -14,8 +14,8 @@
 #include "base/spawn.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "launcher/agent/ask_helper.h"
 #include "launcher/cli/find_program.h"
-#include "launcher/commands/ask_helper.h"
 #include "launcher/commands/checks.h"
 #include "report/evidence.h"
 

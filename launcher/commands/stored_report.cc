@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "base/files.h"
 #include "base/status_macros.h"
-#include "launcher/commands/ask_helper.h"
+#include "launcher/agent/ask_helper.h"
 #include "launcher/commands/bundle_file.h"
 #include "report/evidence.h"
 #include "report/json_report.h"

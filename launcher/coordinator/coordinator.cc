@@ -1,325 +1,313 @@
 #include "launcher/coordinator/coordinator.h"
 
 #include <algorithm>
-#include <ranges>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "report/evidence.h"
-#include "report/json_report.h"
-#include "report/standstill_text.h"
-#include "report/symbols.h"
-#include "report/verdict.h"
 
 namespace rankwatch {
 namespace {
 
-void AddNode(const proto::Node& evidence, const proto::Explanation& explanation,
-             proto::Report& report) {
-  proto::Node& node = *report.add_nodes() = evidence;
-  ApplySymbols(explanation.symbols(), node);
-  node.mutable_host()->MergeFrom(explanation.host());
-  node.mutable_gaps()->MergeFrom(explanation.gaps());
+constexpr Duration kFirstNotice = 2s;
+constexpr Duration kLongestNoticeInterval = 60s;
+// A scheduler that is stopping the whole job reaches the first node within this time.
+constexpr Duration kStopSpread = 2s;
+
+proto::Notice MakeNotice(const std::string& event, const std::vector<std::string>& lines) {
+  proto::Notice notice;
+  notice.set_event(event);
+  notice.mutable_lines()->Assign(lines.begin(), lines.end());
+  return notice;
 }
+
+std::string Format(Duration time) { return FormatMilliseconds(ToMilliseconds(time)); }
 
 }  // namespace
 
-void Coordinator::Handle(int node, const proto::AgentMessage& message) {
-  if (message.has_join()) return Admit(node, message.join());
-  may_restart_ &= !message.stop();
-  const int number = message.attempt();
-  const auto attempt = attempts_.find(number);
-  if (attempt == attempts_.end()) return;
-  if (message.has_explanation()) {
-    attempt->second.explanations[node] = message.explanation();
-  } else if (message.has_child_crash()) {
-    PublishChildCrash(number, message.child_crash());
-  } else if (number == current_ && !exit_status_) {
-    HandleCurrent(node, message, attempt->second);
-  }
-  PublishWhatIsComplete();
+Coordinator::Coordinator(Options options, IdBroker& broker, SendToNode send, TimePoint now)
+    : options_(std::move(options)),
+      broker_(broker),
+      send_(std::move(send)),
+      members_(options_.nodes),
+      restarts_(options_.restarts) {
+  BeginGathering(now, 1);
 }
 
-void Coordinator::NodeLost(int node) {
-  Member& member = members_.at(node);
-  member.lost = true;
-  may_restart_ = false;
-  if (attempts_.empty()) return;
-  if (!exit_status_ && !attempts_.at(current_).ended.contains(node)) {
-    proto::Failure failure;
-    failure.set_cause(absl::StrCat("node ", node, " (", member.join.host_name(), ") was lost"));
-    Fail(failure, attempts_.at(current_));
-    proto::Ended ended;
-    proto::Node& evidence = *ended.mutable_evidence();
-    evidence.set_lost(true);
-    evidence.mutable_host()->set_name(member.join.host_name());
-    for (int local = 0; local < member.join.ranks(); ++local) {
-      proto::Rank& rank = *evidence.add_ranks();
-      rank.set_rank(member.first_rank + local);
-      rank.set_local_rank(local);
-    }
-    EndOn(node, std::move(ended), attempts_.at(current_));
-  }
-  PublishWhatIsComplete();
-}
-
-absl::Status Coordinator::AwaitAbort(const proto::AwaitAbortRequest& request,
-                                     AbortBroadcast::Reply reply) {
-  RW_ASSIGN_OR_RETURN(Attempt * attempt, AttemptOf(request.attempt(), request.rank()));
-  if (attempt->abort.Listen(request.rank(), std::move(reply))) return absl::OkStatus();
-  return absl::AlreadyExistsError(
-      absl::StrCat("another process has already joined as rank ", request.rank()));
-}
-
-void Coordinator::RankDisconnected(const proto::AwaitAbortRequest& request) {
-  const absl::StatusOr<Attempt*> attempt = AttemptOf(request.attempt(), request.rank());
-  if (!attempt.ok()) return;
-  (*attempt)->abort.StopListening(request.rank());
-  (*attempt)->monitor.Disconnected(request.rank());
-}
-
-absl::StatusOr<proto::RankUpdateReply> Coordinator::Update(const proto::RankUpdate& update) {
-  RW_ASSIGN_OR_RETURN(Attempt * attempt, AttemptOf(update.attempt(), update.rank()));
-  if (const auto failure = attempt->monitor.Update(update)) Fail(*failure, *attempt);
-  proto::RankUpdateReply reply;
-  reply.set_must_abort(attempt->monitor.has_finding() || attempt->abort.IsReleased(update.rank()));
-  return reply;
-}
-
-void Coordinator::Survey(const proto::SurveyRequest& request,
-                         const std::function<void(absl::StatusOr<proto::Report>)>& done) {
-  const auto entry = attempts_.find(current_);
-  if (entry == attempts_.end() || std::ssize(entry->second.started) < options_.node_count) {
-    return done(
-        absl::UnavailableError(exit_status_ ? "the job is ending" : "its ranks are starting"));
-  }
-  entry->second.surveys.Request(
-      request, [this, &attempt = entry->second, done](absl::StatusOr<Surveys::Result> result) {
-        if (!result.ok()) return done(result.status());
-        proto::Report report = NewReport(current_);
-        report.mutable_nodes()->Swap(result->report.mutable_nodes());
-        report.mutable_job()->set_still_running(true);
-        report.mutable_silence()->set_quiet_ms(result->quiet_ms);
-        AddFindings(attempt, report);
-        done(std::move(report));
-      });
-}
-
-absl::StatusOr<Coordinator::Attempt*> Coordinator::AttemptOf(int number, int rank) {
-  if (number != current_ || exit_status_ || rank < 0 || rank >= world_size_) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("rank ", rank, " of attempt ", number, " is not running"));
-  }
-  return &attempts_.at(number);
-}
-
-void Coordinator::Admit(int node, const proto::Join& join) {
-  if (!members_.emplace(node, Member{join}).second) return;
-  if (std::ssize(members_) < options_.node_count) return;
-  for (auto& [number, member] : members_) {
-    member.first_rank = std::exchange(world_size_, world_size_ + member.join.ranks());
-  }
-  Prepare();
-}
-
-void Coordinator::HandleCurrent(int node, const proto::AgentMessage& message, Attempt& attempt) {
-  proto::CoordinatorMessage reply = NewMessage();
-  switch (message.body_case()) {
-    case proto::AgentMessage::kPort:
-      return Start(message.port(), attempt);
-    case proto::AgentMessage::kCannotStart:
-      exit_status_ = 1;
-      attempts_.erase(current_);
-      return;
-    case proto::AgentMessage::kStarted:
-      attempt.started.insert(node);
-      reply.set_all_started(true);
-      if (std::ssize(attempt.started) == options_.node_count) send_(0, reply);
-      return;
-    case proto::AgentMessage::kRankEnded:
-      return broker_.RankEnded(message.rank_ended());
-    case proto::AgentMessage::kFailure:
-      return Fail(message.failure(), attempt);
-    case proto::AgentMessage::kStopping:
-      // Not before: ranks that wait for an id or in a collective should be captured waiting.
-      attempt.abort.Release(members_.at(node).first_rank, members_.at(node).join.ranks());
-      return broker_.AbortAttempt();
-    case proto::AgentMessage::kEnded:
-      return EndOn(node, message.ended(), attempt);
-    case proto::AgentMessage::kPulse:
-      return OnPulse(node, message.pulse(), attempt);
-    case proto::AgentMessage::kSurveyed:
-      return attempt.surveys.Answer(node, message.surveyed());
-    default:
-      return;
+void Coordinator::Greet(int node, TimePoint now) {
+  if (finished_) return Dismiss(node, *exit_status_);
+  Advance(now);
+  if (const JobAttempt* attempt = Running(); attempt != nullptr && !attempt->Seats(node)) {
+    const std::string& name = members_.members().at(node).join.host_name();
+    const char* role = attempt->node_count() < options_.nodes.max_nodes
+                           ? "will join the next attempt"
+                           : "waits as a spare";
+    for (const int listener : {0, node})
+      Notify(listener, "membership", absl::StrCat("node ", node, " (", name, ") ", role));
   }
 }
 
-void Coordinator::Prepare() {
-  const auto ask = [this](const proto::SurveyRequest& request) {
-    proto::CoordinatorMessage message = NewMessage();
-    *message.mutable_survey() = request;
-    Broadcast(message);
-  };
-  attempts_.emplace(++current_, Attempt{.monitor = RankMonitor(world_size_),
-                                        .hangs = HangWatch(options_.hangs, options_.node_count),
-                                        .surveys = Surveys(options_.node_count, ask)});
-  broker_.BeginAttempt(current_, world_size_);
-  proto::CoordinatorMessage message = NewMessage();
-  message.set_prepare(true);
-  send_(0, message);
-}
-
-void Coordinator::Start(int port, Attempt& attempt) {
-  proto::CoordinatorMessage message = NewMessage();
-  proto::Start& start = *message.mutable_start();
-  start.set_world_size(world_size_);
-  start.set_node_count(options_.node_count);
-  start.set_master_port(port);
-  for (const auto& [node, member] : members_) {
-    start.set_node(node);
-    start.set_first_rank(member.first_rank);
-    send_(node, message);
+void Coordinator::Handle(int node, proto::AgentMessage message, TimePoint now) {
+  if (!members_.members().contains(node)) return;
+  if (message.has_stop()) {
+    OnStop(node, message.stop());
+  } else if (message.has_cannot_start() && node == 0 && Running() != nullptr) {
+    exit_status_ = 1;
+    attempts_.erase(current_);
+  } else if (const auto entry = attempts_.find(message.attempt()); entry != attempts_.end()) {
+    JobAttempt& attempt = entry->second;
+    const bool is_running = &attempt == Running();
+    if (is_running && message.pulse().has_step()) summary_.Reached(message.pulse().step(), now);
+    attempt.Handle(node, std::move(message), now);
+    if (is_running && attempt.all_started()) summary_.RanksAreUp(now);
   }
-  if (attempt.abort.failure()) BroadcastAbort(attempt);  // A node was lost in between.
+  Advance(now);
 }
 
-void Coordinator::OnPulse(int node, const proto::Pulse& pulse, Attempt& attempt) {
-  constexpr size_t kStragglersNamed = 3;
-  proto::Notice slow;
-  slow.set_event("straggler");
-  for (const proto::Straggler& straggler :
-       attempt.stragglers.Add(pulse) | std::views::take(kStragglersNamed)) {
-    slow.add_lines(DescribeStraggler(straggler));
-  }
-  if (!slow.lines().empty()) Notify(std::move(slow));
-
-  const std::optional<proto::SurveyRequest> look = attempt.hangs.OnPulse(node, pulse.quiet_ms());
-  if (!look) return;
-  attempt.surveys.Request(*look, [this, &attempt](absl::StatusOr<Surveys::Result> result) {
-    if (!result.ok()) result = Surveys::Result{.quiet_ms = 0};
-    HangWatch::Decision decision = attempt.hangs.Judge(std::move(result->report), result->quiet_ms);
-    if (decision.notice) Notify(*std::move(decision.notice));
-    if (!decision.end_because) return;
-    proto::Failure failure;
-    failure.set_cause(*decision.end_because);
-    Fail(failure, attempt);
-  });
+void Coordinator::NodeLost(int node, const std::string& why, TimePoint now) {
+  const auto member = members_.members().find(node);
+  if (member == members_.members().end()) return;
+  proto::CoordinatorMessage news;
+  *news.mutable_notice() = MakeNotice(
+      "membership",
+      {absl::StrCat("node ", node, " (", member->second.join.host_name(), ") is gone: ", why)});
+  news.mutable_notice()->set_lost_node(node);
+  if (!finished_) send_(0, std::move(news));
+  members_.Remove(node);
+  leaving_.erase(node);
+  for (auto& [number, attempt] : attempts_) attempt.NodeLost(node, why, now);
+  Advance(now);
 }
 
-void Coordinator::Notify(proto::Notice notice) {
-  proto::CoordinatorMessage message = NewMessage();
-  *message.mutable_notice() = std::move(notice);
-  send_(0, message);
-}
-
-void Coordinator::AddFindings(const Attempt& attempt, proto::Report& report) {
-  attempt.monitor.AddFindings(report);
-  attempt.hangs.AddFindings(report);
-  for (const proto::Straggler& straggler : attempt.stragglers.Current())
-    *report.add_stragglers() = straggler;
-}
-
-void Coordinator::Fail(const proto::Failure& failure, Attempt& attempt) {
-  attempt.surveys.Close();
-  if (attempt.abort.AddFailure(failure)) BroadcastAbort(attempt);
-}
-
-void Coordinator::BroadcastAbort(const Attempt& attempt) {
-  proto::CoordinatorMessage message = NewMessage();
-  *message.mutable_abort() = *attempt.abort.failure();
-  Broadcast(message);
-}
-
-void Coordinator::EndOn(int node, proto::Ended ended, Attempt& attempt) {
-  attempt.abort.Release(members_.at(node).first_rank, members_.at(node).join.ranks());
-  attempt.ended[node] = std::move(ended);
-  attempt.hangs.NodeEnded(node);
-  if (std::ssize(attempt.ended) < options_.node_count) return;
-  attempt.surveys.Close();
-  DecideWhatFollows(attempt);
-}
-
-void Coordinator::DecideWhatFollows(const Attempt& attempt) {
-  proto::Report report = NewReport(current_);
-  for (const auto& [node, ended] : attempt.ended) *report.add_nodes() = ended.evidence();
-  AddFindings(attempt, report);
-  const proto::Verdict& verdict = *report.mutable_verdict() = Decide(report);
-  const proto::Rank* culprit = FirstCulprit(report);
-  // A program that cannot be executed will not be executable a moment later.
-  const bool worth_retrying = verdict.kind() != proto::Verdict::NONE &&
-                              verdict.kind() != proto::Verdict::STOPPED &&
-                              (culprit == nullptr || culprit->start_error().empty());
-  if (worth_retrying && may_restart_ && current_ < options_.max_restarts) {
-    Prepare();
+void Coordinator::OnStop(int node, const proto::Stop& stop) {
+  const int status = 128 + std::clamp(stop.signal(), 1, 64);
+  const bool has_served = members_.members().at(node).has_served;
+  const int staying = static_cast<int>(members_.members().size() - leaving_.size()) - 1;
+  if (node == 0 || (has_served && (stop.whole_job() || staying < options_.nodes.min_nodes))) {
+    if (!stop_status_) stop_status_ = status;
+  } else if (has_served) {
+    leaving_[node] = status;
   } else {
-    exit_status_ = verdict.exit_status();
+    Dismiss(node, status);
   }
+}
+
+void Coordinator::Advance(TimePoint now) {
+  next_deadline_.reset();
+  if (JobAttempt* attempt = Running())
+    attempt->is_over() ? DecideWhatFollows(*attempt, now) : Grow(*attempt, now);
+  PublishWhatIsComplete();
+  if (gathering_) Gather(now);
+  if (exit_status_ && attempts_.empty() && !finished_) Finish(now);
+}
+
+JobAttempt* Coordinator::Running() {
+  return gathering_ || exit_status_ ? nullptr : &attempts_.at(current_);
+}
+
+void Coordinator::BeginGathering(TimePoint not_before, int status_if_given_up) {
+  gathering_ = {not_before, not_before + kFirstNotice, kFirstNotice, status_if_given_up};
+  last_call_.reset();
+}
+
+void Coordinator::Gather(TimePoint now) {
+  // A node that leaves has yet to give the names for its part of the last report.
+  if (attempts_.empty()) {
+    for (const auto& [node, status] :
+         stop_status_ ? std::map<int, int>() : std::exchange(leaving_, {}))
+      Dismiss(node, status);
+  }
+  const TimePoint deadline = gathering_->not_before + options_.nodes.join_timeout;
+  if (stop_status_ || (now >= deadline && !members_.has_minimum())) {
+    if (!stop_status_) {
+      NotifyAll("waiting",
+                absl::StrCat("gave up waiting after ", Format(options_.nodes.join_timeout), ": ",
+                             members_.DescribeShortfall()));
+    }
+    exit_status_ = stop_status_.value_or(gathering_->status_if_given_up);
+    return gathering_.reset();
+  }
+  if (now < gathering_->not_before) return WakeAt(gathering_->not_before);
+  if (!leaving_.empty()) return;
+  // A job that has run once does not wait for more than it needs: latecomers are taken in later.
+  if (members_.has_minimum() && (current_ >= 0 || IsLastCallOver(now))) return StartAttempt(now);
+  if (!members_.has_minimum()) {
+    last_call_.reset();
+    WakeAt(deadline);
+  }
+  if (now >= gathering_->next_notice) {
+    NotifyAll("waiting",
+              absl::StrCat("waiting: ", members_.DescribeShortfall(),
+                           last_call_ ? "; starting in " + Format(*last_call_ - now) : ""));
+    gathering_->notice_interval = std::min(gathering_->notice_interval * 3, kLongestNoticeInterval);
+    gathering_->next_notice = now + gathering_->notice_interval;
+  }
+  WakeAt(gathering_->next_notice);
+}
+
+bool Coordinator::IsLastCallOver(TimePoint now) {
+  if (!last_call_) last_call_ = now + options_.nodes.last_call;
+  if (members_.available() == options_.nodes.max_nodes || now >= *last_call_) return true;
+  WakeAt(*last_call_);
+  return false;
+}
+
+void Coordinator::StartAttempt(TimePoint now) {
+  gathering_.reset();
+  last_call_.reset();
+  JobAttempt::Options options = {
+      .job = options_.job, .hangs = options_.hangs, .master_addr = options_.master_addr};
+  options.job.set_attempt(++current_);
+  for (const int node : members_.ChooseRoster())
+    options.seats.push_back({node, members_.members().at(node).join});
+  attempts_.try_emplace(current_, std::move(options), broker_, send_, now);
+}
+
+void Coordinator::Grow(JobAttempt& attempt, TimePoint now) {
+  if (members_.available() <= attempt.node_count() || !attempt.is_in_full_swing())
+    return last_call_.reset();
+  if (!IsLastCallOver(now)) return;
+  growing_ = current_;
+  proto::Failure failure;
+  failure.set_cause(absl::StrCat("the job grows from ", attempt.node_count(), " to ",
+                                 members_.available(), " nodes"));
+  NotifyAll("membership", failure.cause() + ", so its ranks start again");
+  attempt.Fail(failure, now);
+}
+
+void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
+  const proto::Report& report = attempt.Conclude();
+  const proto::Verdict& verdict = report.verdict();
+  const bool is_stop = verdict.kind() == proto::Verdict::STOPPED;
+  // As under torchrun, a change of members costs no restart.
+  const bool changes_members = is_stop ? !leaving_.empty() : growing_ == current_;
+  if (verdict.kind() == proto::Verdict::NONE && !changes_members) {
+    exit_status_ = 0;
+    return;
+  }
+  NoteInterruption(attempt, report, now);
+  RestartPolicy::Decision decision;
+  if (changes_members && !stop_status_) {
+    decision = {.restart = true, .pause = is_stop ? kStopSpread : 0s};
+  } else if (!is_stop && !stop_status_) {
+    decision = restarts_.Decide(report, attempt.failed_at().value_or(now) - attempt.started_at());
+    if (decision.pause > 0s)
+      Notify(0, "restart",
+             "no progress since the last failure, so the restart waits " + Format(decision.pause));
+  }
+  why_no_restart_ = decision.why_not;
+  if (!decision.restart) {
+    exit_status_ = changes_members ? *stop_status_ : verdict.exit_status();
+    return;
+  }
+  if (verdict.hardware_fault()) {
+    for (const int rank : verdict.ranks()) members_.Suspect(attempt.NodeOfRank(rank));
+  }
+  BeginGathering(now + decision.pause, std::max(verdict.exit_status(), 1));
+}
+
+void Coordinator::NoteInterruption(const JobAttempt& attempt, const proto::Report& report,
+                                   TimePoint now) {
+  const bool grew = growing_ == current_;
+  RunSummary::Ending ending = {
+      .attempt = current_,
+      .kind = grew ? "GROWTH" : proto::Verdict::Kind_Name(report.verdict().kind()),
+      .cause = grew ? "more nodes joined" : report.verdict().summary(),
+      .last_progress = attempt.failed_at().value_or(now) -
+                       std::chrono::milliseconds(
+                           std::max(report.silence().quiet_ms(), report.stall().timeout_ms()))};
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->has_last_step()) ending.step = std::max(ending.step.value_or(0), rank->last_step());
+  }
+  summary_.Interrupted(std::move(ending));
 }
 
 void Coordinator::PublishWhatIsComplete() {
   for (auto next = attempts_.begin(); next != attempts_.end();) {
     const auto entry = next++;
-    Attempt& attempt = entry->second;
-    const auto is_explained = [&](const auto& node_ended) {
-      const auto& [node, ended] = node_ended;
-      return !ended.has_explanation() || attempt.explanations.contains(node) ||
-             members_.at(node).lost;
-    };
-    if (std::ssize(attempt.ended) < options_.node_count ||
-        !std::ranges::all_of(attempt.ended, is_explained)) {
-      continue;
-    }
-    proto::Report report = NewReport(entry->first);
-    for (const auto& [node, ended] : attempt.ended) {
-      AddNode(ended.evidence(), attempt.explanations[node], report);
-    }
-    AddFindings(attempt, report);
+    if (!entry->second.is_explained()) continue;
+    proto::CoordinatorMessage message;
+    message.set_attempt(entry->first);
+    // Ranks that fail while all are being stopped to grow fail only because of that.
+    if (growing_ != entry->first) message.mutable_report()->Swap(&entry->second.Conclude());
     attempts_.erase(entry);
-    Publish(std::move(report));
-  }
-  if (exit_status_ && attempts_.empty()) {
-    proto::CoordinatorMessage finish = NewMessage();
-    finish.set_exit_status(*exit_status_);
-    Broadcast(finish);
-  }
-}
-
-void Coordinator::PublishChildCrash(int number, const proto::ChildCrash& crash) {
-  proto::Report report = NewReport(number);
-  report.mutable_job()->set_still_running(true);
-  AddNode(crash.node(), crash.explanation(), report);
-  Publish(std::move(report));
-}
-
-void Coordinator::Publish(proto::Report report) {
-  *report.mutable_verdict() = Decide(report);
-  if (report.verdict().kind() == proto::Verdict::NONE) return;
-  proto::CoordinatorMessage message;
-  message.set_attempt(report.job().attempt());
-  *message.mutable_report() = std::move(report);
-  send_(0, message);
-}
-
-proto::Report Coordinator::NewReport(int number) const {
-  proto::Report report;
-  report.set_format_version(kReportFormatVersion);
-  proto::Job& job = *report.mutable_job() = options_.job;
-  job.set_attempt(number);
-  job.set_world_size(world_size_);
-  return report;
-}
-
-void Coordinator::Broadcast(const proto::CoordinatorMessage& message) {
-  for (const auto& [node, member] : members_) {
-    if (!member.lost) send_(node, message);
+    const proto::Verdict& verdict = message.report().verdict();
+    if (verdict.kind() == proto::Verdict::NONE) continue;
+    const std::string line = absl::StrCat(verdict.summary(), "; node 0 has the report");
+    for (const auto& [node, member] : members_.members()) {
+      if (node != 0) Notify(node, "verdict", line);
+    }
+    send_(0, std::move(message));
   }
 }
 
-proto::CoordinatorMessage Coordinator::NewMessage() const {
+void Coordinator::Finish(TimePoint now) {
+  finished_ = true;
   proto::CoordinatorMessage message;
   message.set_attempt(current_);
-  return message;
+  message.set_exit_status(*exit_status_);
+  if (!why_no_restart_.empty()) *message.add_closing() = MakeNotice("restart", {why_no_restart_});
+  *message.add_closing() =
+      MakeNotice("summary", summary_.Describe(current_ + 1, exit_status_ == 0, now));
+  for (const auto& [node, member] : members_.members()) send_(node, message);
+}
+
+void Coordinator::Dismiss(int node, int exit_status) {
+  proto::CoordinatorMessage message;
+  message.set_exit_status(exit_status);
+  send_(node, std::move(message));
+  members_.Remove(node);
+  if (!finished_) Notify(0, "membership", absl::StrCat("node ", node, " has left"));
+}
+
+absl::Status Coordinator::AwaitAbort(const proto::AwaitAbortRequest& request,
+                                     AbortBroadcast::Reply reply) {
+  RW_ASSIGN_OR_RETURN(JobAttempt * attempt, AttemptOf(request.attempt(), request.rank()));
+  return attempt->AwaitAbort(request.rank(), std::move(reply));
+}
+
+void Coordinator::RankDisconnected(const proto::AwaitAbortRequest& request) {
+  const absl::StatusOr<JobAttempt*> attempt = AttemptOf(request.attempt(), request.rank());
+  if (attempt.ok()) (*attempt)->RankDisconnected(request.rank());
+}
+
+absl::StatusOr<proto::RankUpdateReply> Coordinator::Update(const proto::RankUpdate& update,
+                                                           TimePoint now) {
+  RW_ASSIGN_OR_RETURN(JobAttempt * attempt, AttemptOf(update.attempt(), update.rank()));
+  return attempt->Update(update, now);
+}
+
+void Coordinator::Survey(const proto::SurveyRequest& request,
+                         const std::function<void(absl::StatusOr<proto::Report>)>& done) {
+  if (JobAttempt* attempt = Running()) return attempt->Survey(request, done);
+  if (exit_status_) return done(absl::UnavailableError("it is ending"));
+  if (members_.has_minimum() && current_ >= 0)
+    return done(absl::UnavailableError("it is restarting"));
+  done(absl::FailedPreconditionError(members_.DescribeShortfall()));
+}
+
+absl::StatusOr<JobAttempt*> Coordinator::AttemptOf(int number, int rank) {
+  JobAttempt* attempt = Running();
+  if (attempt != nullptr && number == current_ && rank >= 0 && rank < attempt->world_size())
+    return attempt;
+  return absl::FailedPreconditionError(
+      absl::StrCat("rank ", rank, " of attempt ", number, " is not running"));
+}
+
+void Coordinator::WakeAt(TimePoint time) {
+  next_deadline_ = std::min(next_deadline_.value_or(time), time);
+}
+
+void Coordinator::Notify(int node, const std::string& event, const std::string& line) {
+  proto::CoordinatorMessage message;
+  message.set_attempt(std::max(current_, 0));
+  *message.mutable_notice() = MakeNotice(event, {line});
+  send_(node, std::move(message));
+}
+
+void Coordinator::NotifyAll(const std::string& event, const std::string& line) {
+  for (const auto& [node, member] : members_.members()) Notify(node, event, line);
 }
 
 }  // namespace rankwatch

@@ -5,98 +5,102 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <utility>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "launcher/coordinator/abort_broadcast.h"
-#include "launcher/coordinator/hang_watch.h"
-#include "launcher/coordinator/id_broker.h"
-#include "launcher/coordinator/rank_monitor.h"
-#include "launcher/coordinator/straggler_watch.h"
-#include "launcher/coordinator/surveys.h"
-#include "proto/control.pb.h"
+#include "launcher/coordinator/job_attempt.h"
+#include "launcher/coordinator/membership.h"
+#include "launcher/coordinator/restart_policy.h"
+#include "launcher/coordinator/run_summary.h"
 
 namespace rankwatch {
 
-// Runs a job across its nodes: numbers the attempts, spreads a failure, gives the one verdict, and
-// decides whether to restart. A state machine with no clock and no network, driven by the messages
-// of proto/control.proto and proto/runtime.proto; not thread-safe.
+// Runs a job across its nodes: gathers them, starts one attempt after another, and says how the job
+// ends. A state machine with no clock and no network, driven by the messages of
+// proto/control.proto and proto/runtime.proto; not thread-safe.
 class Coordinator {
  public:
   struct Options {
-    int node_count = 1;
-    int max_restarts = 0;
+    Membership::Options nodes;
+    RestartPolicy::Options restarts;
     HangWatch::Options hangs;
-    proto::Job job;  // What all reports of the run have in common.
+    std::string master_addr;  // As in JobAttempt.
+    proto::Job job;           // What all reports of the run have in common.
   };
-  // Must not call back into the coordinator.
-  using Send = std::function<void(int node, const proto::CoordinatorMessage&)>;
 
   // `broker` must outlive this.
-  Coordinator(Options options, IdBroker& broker, Send send)
-      : options_(std::move(options)), broker_(broker), send_(std::move(send)) {}
+  Coordinator(Options options, IdBroker& broker, SendToNode send, TimePoint now);
+
+  // Returns the node's number, or why it is refused. Call Greet once messages can reach it.
+  absl::StatusOr<int> Admit(const proto::Join& join, bool is_remote) {
+    return members_.Admit(join, is_remote);
+  }
+  void Greet(int node, TimePoint now);
 
   // Ignores messages about attempts that are over.
-  void Handle(int node, const proto::AgentMessage& message);
-  // The agent of a node that had joined is gone. That ends the job.
-  void NodeLost(int node);
+  void Handle(int node, proto::AgentMessage message, TimePoint now);
+  // Nothing more will come from that agent. Another may take its number.
+  void NodeLost(int node, const std::string& why, TimePoint now);
+
+  // Call Advance at this time.
+  std::optional<TimePoint> NextDeadline() const { return next_deadline_; }
+  void Advance(TimePoint now);
 
   // After an error, `reply` is never called.
   absl::Status AwaitAbort(const proto::AwaitAbortRequest& request, AbortBroadcast::Reply reply);
   // The caller of AwaitAbort has gone before its reply, which is called now.
   void RankDisconnected(const proto::AwaitAbortRequest& request);
-  absl::StatusOr<proto::RankUpdateReply> Update(const proto::RankUpdate& update);
+  absl::StatusOr<proto::RankUpdateReply> Update(const proto::RankUpdate& update, TimePoint now);
 
   // `done` is called exactly once, now or later.
   void Survey(const proto::SurveyRequest& request,
               const std::function<void(absl::StatusOr<proto::Report>)>& done);
 
  private:
-  struct Member {
-    proto::Join join;
-    int first_rank = 0;
-    bool lost = false;
-  };
-  // An attempt until its report is out, which may be after the next has started.
-  struct Attempt {
-    RankMonitor monitor;
-    HangWatch hangs;
-    Surveys surveys;
-    StragglerWatch stragglers;
-    AbortBroadcast abort;
-    std::set<int> started;
-    std::map<int, proto::Ended> ended;
-    std::map<int, proto::Explanation> explanations;
+  // Between attempts, and before the first.
+  struct Gathering {
+    TimePoint not_before;
+    TimePoint next_notice;
+    Duration notice_interval;
+    int status_if_given_up = 1;
   };
 
-  void Admit(int node, const proto::Join& join);
-  void Prepare();
-  void Start(int port, Attempt& attempt);
-  void HandleCurrent(int node, const proto::AgentMessage& message, Attempt& attempt);
-  void OnPulse(int node, const proto::Pulse& pulse, Attempt& attempt);
-  void Notify(proto::Notice notice);
-  static void AddFindings(const Attempt& attempt, proto::Report& report);
-  void Fail(const proto::Failure& failure, Attempt& attempt);
-  void BroadcastAbort(const Attempt& attempt);
-  void EndOn(int node, proto::Ended ended, Attempt& attempt);
-  void DecideWhatFollows(const Attempt& attempt);
-  absl::StatusOr<Attempt*> AttemptOf(int number, int rank);
+  JobAttempt* Running();
+  absl::StatusOr<JobAttempt*> AttemptOf(int number, int rank);
+  void OnStop(int node, const proto::Stop& stop);
+  void Gather(TimePoint now);
+  void BeginGathering(TimePoint not_before, int status_if_given_up);
+  void StartAttempt(TimePoint now);
+  void Grow(JobAttempt& attempt, TimePoint now);
+  // Whether it is time to stop waiting for more nodes than there are.
+  bool IsLastCallOver(TimePoint now);
+  void DecideWhatFollows(JobAttempt& attempt, TimePoint now);
+  void NoteInterruption(const JobAttempt& attempt, const proto::Report& report, TimePoint now);
   void PublishWhatIsComplete();
-  void PublishChildCrash(int number, const proto::ChildCrash& crash);
-  void Publish(proto::Report report);
-  proto::Report NewReport(int number) const;
-  void Broadcast(const proto::CoordinatorMessage& message);
-  proto::CoordinatorMessage NewMessage() const;
+  void Finish(TimePoint now);
+  void Dismiss(int node, int exit_status);
+  void WakeAt(TimePoint time);
+  void Notify(int node, const std::string& event, const std::string& line);
+  void NotifyAll(const std::string& event, const std::string& line);
 
   const Options options_;
   IdBroker& broker_;
-  const Send send_;
-  std::map<int, Member> members_;  // By node.
-  int world_size_ = 0;
+  const SendToNode send_;
+  Membership members_;
+  RestartPolicy restarts_;
+  RunSummary summary_;
+  std::optional<Gathering> gathering_;
+  std::optional<TimePoint> last_call_;
+  std::optional<TimePoint> next_deadline_;
   int current_ = -1;
-  std::map<int, Attempt> attempts_;
-  bool may_restart_ = true;
+  std::map<int, JobAttempt> attempts_;  // Until their reports are out.
+  std::optional<int> growing_;          // The attempt that was ended to take in more nodes.
+  std::map<int, int> leaving_;          // The exit status of each node that was told to stop.
+  std::optional<int> stop_status_;      // The whole job was.
+  std::string why_no_restart_;
   std::optional<int> exit_status_;  // Sent once no report is outstanding.
+  bool finished_ = false;
 };
 
 }  // namespace rankwatch

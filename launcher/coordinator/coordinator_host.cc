@@ -2,16 +2,22 @@
 
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/passive_listener.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <map>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/local_socket.h"
 #include "base/status_macros.h"
 #include "launcher/coordinator/outbox.h"
 #include "launcher/coordinator/rank_services.h"
+#include "launcher/coordinator/silence_meter.h"
+#include "launcher/host/network.h"
+#include "report/evidence.h"
 
 namespace rankwatch {
 namespace {
@@ -19,122 +25,214 @@ namespace {
 using proto::AgentMessage;
 using proto::CoordinatorMessage;
 
+constexpr Duration kSilenceCheckInterval = 250ms;
+// Whoever connects and proves nothing must not hold a descriptor for long.
+constexpr int kHandshakeTimeoutMs = 30000;
+
 // The coordinator's side of Attach. Apart from gRPC's reactions, it is used on the loop alone.
 class ServerCall final : public grpc::ServerBidiReactor<AgentMessage, CoordinatorMessage> {
  public:
-  using Receiver = std::function<void(ServerCall&, const AgentMessage&)>;
+  // Gets nullopt once the call has broken. It must call ReadNext or End.
+  using Receiver = std::function<void(ServerCall&, std::optional<AgentMessage>)>;
 
-  ServerCall(EventLoop& loop, Receiver receiver, std::function<void(int node)> on_lost)
-      : loop_(loop), receiver_(std::move(receiver)), on_lost_(std::move(on_lost)) {
-    StartRead(&incoming_);
+  ServerCall(EventLoop& loop, grpc::CallbackServerContext& context, Receiver receiver)
+      : loop_(loop), context_(context), receiver_(std::move(receiver)) {
+    ReadNext();
   }
 
-  // Set once the caller has joined.
-  std::optional<int> node;
+  std::optional<int> node;  // While it is a member.
+  bool was_admitted = false;
+  SilenceMeter silence;
 
-  void Send(const CoordinatorMessage& message) {
-    if (const CoordinatorMessage* first = outbox_.Push(message)) StartWrite(first);
-  }
+  // Empty for a process of this machine.
+  std::string address() const { return AddressOfPeer(context_.peer()); }
 
+  void Send(CoordinatorMessage message) { outbox_.Push(std::move(message)); }
   void ReadNext() { StartRead(&incoming_); }
+  void Break() { context_.TryCancel(); }
 
-  void OnWriteDone(bool ok) override {
-    if (const CoordinatorMessage* next = ok ? outbox_.Pop() : nullptr) StartWrite(next);
+  void End(const absl::Status& status) {
+    outbox_.Close();
+    Finish({static_cast<grpc::StatusCode>(status.code()), std::string(status.message())});
   }
+
+  void OnWriteDone(bool ok) override { outbox_.OnWriteDone(ok); }
 
   void OnReadDone(bool ok) override {
-    loop_.Post([this, ok] {
-      if (ok) {
-        receiver_(*this, incoming_);
-      } else if (node) {
-        on_lost_(*node);  // The call stays, since the coordinator may still send.
-      } else {
-        Finish(grpc::Status::CANCELLED);
-      }
-    });
+    loop_.Post(
+        [this, ok] { receiver_(*this, ok ? std::optional(std::move(incoming_)) : std::nullopt); });
   }
 
-  void OnDone() override { delete this; }
+  void OnDone() override {
+    loop_.Post([this] { delete this; });
+  }
 
  private:
   EventLoop& loop_;
+  grpc::CallbackServerContext& context_;
   const Receiver receiver_;
-  const std::function<void(int)> on_lost_;
   AgentMessage incoming_;
-  Outbox<CoordinatorMessage> outbox_;
+  Outbox<CoordinatorMessage> outbox_{
+      [this](const CoordinatorMessage* message) { StartWrite(message); }};
 };
 
 class GrpcHost final : public CoordinatorHost, private proto::Coordinator::CallbackService {
  public:
-  GrpcHost(EventLoop& loop, Coordinator::Options options)
+  GrpcHost(EventLoop& loop, Options options)
       : loop_(loop),
-        node_count_(options.node_count),
-        coordinator_(std::move(options), broker_,
-                     [this](int node, const CoordinatorMessage& message) {
-                       calls_.at(node)->Send(message);
-                     }) {}
+        options_(std::move(options)),
+        coordinator_(options_.coordinator, broker_, std::bind_front(&GrpcHost::Send, this),
+                     Clock::now()) {}
   ~GrpcHost() override = default;
 
   absl::Status Serve() {
-    RW_ASSIGN_OR_RETURN(listener_,
+    RW_ASSIGN_OR_RETURN(local_listener_,
                         LocalListener::Create(loop_, SOCK_STREAM, [this](UniqueFd fd, pid_t) {
-                          if (door_->AcceptConnectedFd(fd.get()).ok()) fd.Release();
+                          if (local_door_->AcceptConnectedFd(fd.get()).ok()) fd.Release();
                         }));
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
     builder.RegisterService(static_cast<proto::Coordinator::CallbackService*>(this));
     builder.RegisterService(static_cast<proto::Broker::CallbackService*>(&rank_services_));
     builder.RegisterService(static_cast<proto::Supervision::CallbackService*>(&rank_services_));
     builder.RegisterService(static_cast<proto::Inspection::CallbackService*>(&rank_services_));
-    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), door_);
+    builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), local_door_);
+    if (options_.listener.valid())
+      builder.experimental().AddPassiveListener(MutualTls(options_.credentials), remote_door_);
     server_ = builder.BuildAndStart();
+    if (options_.coordinator.nodes.max_nodes > 1) CheckSilences();
     return server_ ? absl::OkStatus() : absl::InternalError("cannot start the coordinator");
   }
 
-  std::string target() const override { return "unix-abstract:" + listener_->name(); }
+  std::string target() const override { return "unix-abstract:" + local_listener_->name(); }
 
   CoordinatorLink& Connect(CoordinatorLink::Handlers handlers) override {
-    const auto connect = [this](const auto& arguments) {
-      return server_->InProcessChannel(arguments);
-    };
-    return CoordinatorLink::Open(loop_, connect, std::move(handlers));
+    return CoordinatorLink::Open(loop_, server_->InProcessChannel(UsualChannelArguments()),
+                                 std::move(handlers));
+  }
+
+  void Open(const std::string& run_folder) override {
+    run_folder_ = run_folder;
+    if (!options_.listener.valid()) return;
+    acceptor_.emplace(loop_, options_.listener.get(), [this](UniqueFd fd) {
+      const int on = 1;
+      setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+      if (remote_door_->AcceptConnectedFd(fd.get()).ok()) fd.Release();
+    });
+  }
+
+  void WhenDeserted(std::function<void()> done) override {
+    on_deserted_ = std::move(done);
+    CheckDeserted();
   }
 
  private:
   grpc::ServerBidiReactor<AgentMessage, CoordinatorMessage>* Attach(
-      grpc::CallbackServerContext*) override {
-    return new ServerCall(loop_, std::bind_front(&GrpcHost::Receive, this),
-                          [this](int node) { coordinator_.NodeLost(node); });
+      grpc::CallbackServerContext* context) override {
+    return new ServerCall(loop_, *context, std::bind_front(&GrpcHost::Receive, this));
   }
 
-  void Receive(ServerCall& call, const AgentMessage& message) {
-    if (!call.node) {
-      const int node = message.join().node();
-      if (!message.has_join() || node < 0 || node >= node_count_ ||
-          !calls_.emplace(node, &call).second) {
-        return call.Finish({grpc::FAILED_PRECONDITION, "this job has no place for that node"});
-      }
-      call.node = node;
+  void Receive(ServerCall& call, std::optional<AgentMessage> message) {
+    call.silence.Heard();
+    if (!message) {
+      Drop(call, "its agent's connection closed");
+      return call.End(absl::CancelledError());
     }
-    coordinator_.Handle(*call.node, message);
+    if (!call.was_admitted) {
+      if (const absl::Status refusal = Admit(call, message->join()); !refusal.ok())
+        return call.End(refusal);
+    } else if (message->body_case() == AgentMessage::BODY_NOT_SET) {
+      call.Send({});
+    } else if (call.node) {
+      coordinator_.Handle(*call.node, *std::move(message), Clock::now());
+    }
     call.ReadNext();
+    ScheduleWakeUp();
+  }
+
+  absl::Status Admit(ServerCall& call, const proto::Join& join) {
+    const std::string address = call.address();
+    RW_ASSIGN_OR_RETURN(const int node, coordinator_.Admit(join, !address.empty()));
+    // The last of that number has been dismissed, and has yet to hang up.
+    if (const auto old = calls_.extract(node)) old.mapped()->node.reset();
+    calls_[node] = &call;
+    call.node = node;
+    call.was_admitted = true;
+    CoordinatorMessage message;
+    proto::Welcome& welcome = *message.mutable_welcome();
+    welcome.set_node(node);
+    welcome.set_run_id(options_.coordinator.job.run_id());
+    welcome.set_run_folder(run_folder_);
+    welcome.set_own_address(address);
+    welcome.set_node_timeout_ms(ToMilliseconds(options_.node_timeout));
+    call.Send(std::move(message));
+    coordinator_.Greet(node, Clock::now());
+    return absl::OkStatus();
+  }
+
+  // From here on, whatever that agent still says is ignored.
+  void Drop(ServerCall& call, const std::string& why) {
+    const std::optional<int> node = std::exchange(call.node, std::nullopt);
+    if (!node) return;
+    calls_.erase(*node);
+    coordinator_.NodeLost(*node, why, Clock::now());
+    ScheduleWakeUp();
+    CheckDeserted();
+  }
+
+  void Send(int node, CoordinatorMessage message) {
+    if (message.has_report()) return options_.on_report(std::move(*message.mutable_report()));
+    if (const auto call = calls_.find(node); call != calls_.end())
+      call->second->Send(std::move(message));
+  }
+
+  void CheckSilences() {
+    const TimePoint now = Clock::now();
+    for (auto next = calls_.upper_bound(0); next != calls_.end();) {
+      ServerCall& call = *(next++)->second;
+      if (call.silence.Update(now) < options_.node_timeout) continue;
+      call.Break();
+      Drop(call, absl::StrCat("its agent was silent for ",
+                              FormatMilliseconds(ToMilliseconds(options_.node_timeout))));
+    }
+    silence_check_ = loop_.After(kSilenceCheckInterval, [this] { CheckSilences(); });
+  }
+
+  void CheckDeserted() {
+    if (on_deserted_ && calls_.upper_bound(0) == calls_.end())
+      std::exchange(on_deserted_, nullptr)();
+  }
+
+  void ScheduleWakeUp() {
+    const std::optional<TimePoint> deadline = coordinator_.NextDeadline();
+    if (!deadline) return wake_up_.Cancel();
+    wake_up_ = loop_.After(*deadline - Clock::now(), [this] {
+      coordinator_.Advance(Clock::now());
+      ScheduleWakeUp();
+    });
   }
 
   EventLoop& loop_;
-  const int node_count_;
+  const Options options_;
   IdBroker broker_;
   Coordinator coordinator_;
-  std::map<int, ServerCall*> calls_;
+  std::string run_folder_;
+  std::map<int, ServerCall*> calls_;  // By node.
+  std::function<void()> on_deserted_;
   RankServices rank_services_{loop_, broker_, coordinator_};
-  std::unique_ptr<grpc::experimental::PassiveListener> door_;
+  std::unique_ptr<grpc::experimental::PassiveListener> local_door_;
+  std::unique_ptr<grpc::experimental::PassiveListener> remote_door_;
   std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<LocalListener> listener_;
+  std::unique_ptr<LocalListener> local_listener_;
+  std::optional<Acceptor> acceptor_;
+  Subscription silence_check_;
+  Subscription wake_up_;
 };
 
 }  // namespace
 
-absl::StatusOr<CoordinatorHost*> CoordinatorHost::Start(EventLoop& loop,
-                                                        Coordinator::Options options) {
+absl::StatusOr<CoordinatorHost*> CoordinatorHost::Start(EventLoop& loop, Options options) {
   auto host = std::make_unique<GrpcHost>(loop, std::move(options));
   RW_RETURN_IF_ERROR(host->Serve());
   return host.release();

@@ -1,6 +1,7 @@
 #ifndef RANKWATCH_LAUNCHER_COORDINATOR_COORDINATOR_HOST_H_
 #define RANKWATCH_LAUNCHER_COORDINATOR_COORDINATOR_HOST_H_
 
+#include <functional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -11,18 +12,35 @@
 namespace rankwatch {
 
 // Serves the coordinator and the id broker over gRPC. Their state machines and all handlers run on
-// the loop. It opens no TCP port: ranks come through a LocalListener, which admits no other user.
+// the loop. This machine's processes come through a LocalListener, which admits no other user;
+// other machines' launchers come over mutual TLS.
 //
 // It lasts as long as the process: shutting gRPC down would only delay the exit.
 class CoordinatorHost {
  public:
-  static absl::StatusOr<CoordinatorHost*> Start(EventLoop& loop, Coordinator::Options options);
+  struct Options {
+    Coordinator::Options coordinator;
+    Duration node_timeout;
+    // For a cluster: a TCP socket that listens, and the job's identity.
+    UniqueFd listener;
+    Credentials credentials;
+    // Gets the reports for node 0, which are too large to copy through gRPC.
+    std::function<void(proto::Report)> on_report;
+  };
 
-  // The gRPC target for ranks and emulated nodes.
+  static absl::StatusOr<CoordinatorHost*> Start(EventLoop& loop, Options options);
+
+  // The gRPC target for ranks, commands and emulated nodes.
   virtual std::string target() const = 0;
 
-  // Opens a call from this process.
+  // Opens node 0's call, from this process.
   virtual CoordinatorLink& Connect(CoordinatorLink::Handlers handlers) = 0;
+
+  // Lets other machines in, and tells them the name of the run's folder.
+  virtual void Open(const std::string& run_folder) = 0;
+
+  // Calls `done` once no other node is connected, which may be at once.
+  virtual void WhenDeserted(std::function<void()> done) = 0;
 
  protected:
   virtual ~CoordinatorHost() = default;

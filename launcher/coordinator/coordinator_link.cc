@@ -20,25 +20,32 @@ class ClientCall final : public CoordinatorLink,
   ClientCall(EventLoop& loop, const std::shared_ptr<grpc::Channel>& channel, Handlers handlers)
       : loop_(loop), handlers_(std::move(handlers)), stub_(proto::Coordinator::NewStub(channel)) {
     stub_->async()->Attach(&context_, this);
-    AddHold();  // Keeps Send legal for good; a failure shows as a failed read.
+    AddHold();  // Keeps Send legal until a read fails.
     StartRead(&incoming_);
     StartCall();
   }
 
-  void Send(AgentMessage message) override {
-    if (const AgentMessage* first = outbox_.Push(std::move(message))) StartWrite(first);
-  }
-
-  void OnWriteDone(bool ok) override {
-    if (const AgentMessage* next = ok ? outbox_.Pop() : nullptr) StartWrite(next);
-  }
+  void Send(AgentMessage message) override { outbox_.Push(std::move(message)); }
+  void Cancel() override { context_.TryCancel(); }
+  void OnWriteDone(bool ok) override { outbox_.OnWriteDone(ok); }
 
   void OnReadDone(bool ok) override {
     if (!ok) {
-      return loop_.Post(handlers_.on_lost);
+      outbox_.Close();
+      return RemoveHold();
     }
-    loop_.Post([this, message = std::move(incoming_)] { handlers_.on_message(message); });
+    loop_.Post([this, message = std::move(incoming_)]() mutable {
+      handlers_.on_message(std::move(message));
+    });
     StartRead(&incoming_);
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    loop_.Post([this, status] {
+      handlers_.on_ended(
+          {static_cast<absl::StatusCode>(status.error_code()), status.error_message()});
+      delete this;
+    });
   }
 
  private:
@@ -47,25 +54,15 @@ class ClientCall final : public CoordinatorLink,
   const std::unique_ptr<proto::Coordinator::Stub> stub_;
   grpc::ClientContext context_;
   CoordinatorMessage incoming_;
-  Outbox<AgentMessage> outbox_;
+  Outbox<AgentMessage> outbox_{[this](const AgentMessage* message) { StartWrite(message); }};
 };
 
 }  // namespace
 
-CoordinatorLink& CoordinatorLink::Open(EventLoop& loop, const std::string& target,
+CoordinatorLink& CoordinatorLink::Open(EventLoop& loop,
+                                       const std::shared_ptr<grpc::Channel>& channel,
                                        Handlers handlers) {
-  const auto connect = [&](const grpc::ChannelArguments& arguments) {
-    return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
-  };
-  return Open(loop, connect, std::move(handlers));
-}
-
-CoordinatorLink& CoordinatorLink::Open(EventLoop& loop, const MakeChannel& make_channel,
-                                       Handlers handlers) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // Clusters often set http_proxy.
-  return *new ClientCall(loop, make_channel(arguments), std::move(handlers));
+  return *new ClientCall(loop, channel, std::move(handlers));
 }
 
 }  // namespace rankwatch

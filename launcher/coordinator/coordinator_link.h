@@ -3,37 +3,30 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 
+#include "absl/status/status.h"
 #include "base/event_loop.h"
+#include "launcher/coordinator/channels.h"
 #include "proto/control.pb.h"
-
-namespace grpc {
-class Channel;
-class ChannelArguments;
-}  // namespace grpc
 
 namespace rankwatch {
 
-// The evidence of a node with thousands of ranks is the largest.
-inline constexpr int kMaxMessageBytes = 1 << 30;
-
-// An agent's end of its call to the coordinator. It lasts as long as the process: shutting gRPC
-// down would only delay the exit.
+// An agent's end of its call to the coordinator. It frees itself after `on_ended`, and otherwise
+// lasts as long as the process: shutting gRPC down would only delay the exit.
 class CoordinatorLink {
  public:
   // They run on the loop.
   struct Handlers {
-    std::function<void(const proto::CoordinatorMessage&)> on_message;
-    std::function<void()> on_lost;
+    std::function<void(proto::CoordinatorMessage)> on_message;
+    std::function<void(const absl::Status&)> on_ended;
   };
-  using MakeChannel = std::function<std::shared_ptr<grpc::Channel>(const grpc::ChannelArguments&)>;
 
-  static CoordinatorLink& Open(EventLoop& loop, const std::string& target, Handlers handlers);
-  static CoordinatorLink& Open(EventLoop& loop, const MakeChannel& make_channel, Handlers handlers);
+  static CoordinatorLink& Open(EventLoop& loop, const std::shared_ptr<grpc::Channel>& channel,
+                               Handlers handlers);
 
-  // Never blocks.
+  // Neither blocks.
   virtual void Send(proto::AgentMessage message) = 0;
+  virtual void Cancel() = 0;
 
  protected:
   virtual ~CoordinatorLink() = default;

@@ -1,5 +1,7 @@
 #include "launcher/coordinator/coordinator.h"
 
+#include <random>
+
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -26,28 +28,60 @@ std::string Summarize(int node, const proto::CoordinatorMessage& message) {
   return text;
 }
 
-// Two nodes of 3 and 2 ranks, one restart, and a first attempt that is running.
-class CoordinatorTest : public testing::Test {
+class CoordinatorFixture : public testing::Test {
  protected:
-  void SetUp() override {
-    ASSERT_THAT(From(1, "join { ranks: 2 }"), IsEmpty());
-    ASSERT_THAT(From(0, "join { ranks: 3 }"), ElementsAre("0:prepare#0"));
-    ASSERT_THAT(From(0, "port: 1234"), ElementsAre("0:start#0 from 0", "1:start#0 from 3"));
+  using Sent = std::vector<std::string>;
+
+  void Create(Coordinator::Options options) {
+    nodes = options.nodes;
+    coordinator.emplace(
+        std::move(options), broker,
+        [this](int node, const auto& message) {
+          if (message.has_notice()) {
+            notices += message.notice().lines(0) + "\n";
+          } else {
+            sent.push_back(Summarize(node, message));
+          }
+        },
+        now);
   }
 
-  // Returns what the coordinator sends in reply.
-  std::vector<std::string> From(int node, const std::string& message, int attempt = 0) {
-    coordinator.Handle(
-        node, ParseText<proto::AgentMessage>(absl::StrCat(message, " attempt: ", attempt)));
+  // These return what the coordinator sends in reply, apart from notices.
+  Sent Join(int node, int ranks = 1) {
+    const auto join = ParseText<proto::Join>(
+        absl::StrCat("protocol_version: ", kProtocolVersion, " node: ", node, " ranks: ", ranks,
+                     " min_nodes: ", nodes.min_nodes, " max_nodes: ", nodes.max_nodes));
+    coordinator->Greet(coordinator->Admit(join, node != 0).value(), now);
+    return std::exchange(sent, {});
+  }
+  Sent From(int node, const std::string& message, int attempt = 0) {
+    coordinator->Handle(
+        node, ParseText<proto::AgentMessage>(absl::StrCat(message, " attempt: ", attempt)), now);
+    return std::exchange(sent, {});
+  }
+  Sent After(Duration time) {
+    now += time;
+    if (coordinator->NextDeadline().value_or(TimePoint::max()) <= now) coordinator->Advance(now);
     return std::exchange(sent, {});
   }
 
-  std::vector<std::string> sent;
+  Sent sent;
+  std::string notices;
+  TimePoint now;
+  Membership::Options nodes;
   IdBroker broker;
-  Coordinator coordinator{
-      {.node_count = 2, .max_restarts = 1}, broker, [this](int node, const auto& message) {
-        sent.push_back(Summarize(node, message));
-      }};
+  std::optional<Coordinator> coordinator;
+};
+
+// Two nodes of 3 and 2 ranks, one restart, and a first attempt that is running.
+class CoordinatorTest : public CoordinatorFixture {
+ protected:
+  void SetUp() override {
+    Create({.nodes = {.min_nodes = 2, .max_nodes = 2}, .restarts = {.max_restarts = 1}});
+    ASSERT_THAT(Join(1, 2), IsEmpty());
+    ASSERT_THAT(Join(0, 3), ElementsAre("0:prepare#0"));
+    ASSERT_THAT(From(0, "port: 1234"), ElementsAre("0:start#0 from 0", "1:start#0 from 3"));
+  }
 };
 
 TEST_F(CoordinatorTest, SucceedsOnceEveryNodeHas) {
@@ -68,9 +102,9 @@ TEST_F(CoordinatorTest, TellsARankTheTrueCauseOnceItsOwnNodeHasCapturedIt) {
     proto::AwaitAbortRequest request;
     request.set_rank(rank);
     ASSERT_TRUE(
-        coordinator.AwaitAbort(request, [&, rank](const auto& cause) { causes[rank] = cause; })
+        coordinator->AwaitAbort(request, [&, rank](const auto& cause) { causes[rank] = cause; })
             .ok());
-    EXPECT_TRUE(absl::IsAlreadyExists(coordinator.AwaitAbort(request, nullptr)));
+    EXPECT_TRUE(absl::IsAlreadyExists(coordinator->AwaitAbort(request, nullptr)));
   }
   From(0, "failure { cause: 'echo' echo: true }");
   EXPECT_THAT(From(1, "failure { cause: 'crash' }"), ElementsAre("0:abort#0", "1:abort#0"));
@@ -80,10 +114,87 @@ TEST_F(CoordinatorTest, TellsARankTheTrueCauseOnceItsOwnNodeHasCapturedIt) {
   EXPECT_EQ(causes[0], "crash");
 }
 
-TEST_F(CoordinatorTest, ALostNodeEndsTheJob) {
-  coordinator.NodeLost(1);
-  EXPECT_THAT(From(0, kSucceeded),
-              ElementsAre("0:abort#0", "0:report#0 rank 3", "0:exit_status#0 1"));
+TEST_F(CoordinatorTest, ALostNodeIsAwaitedUntilTheTimeToJoinIsOver) {
+  coordinator->NodeLost(1, "gone", now);
+  EXPECT_THAT(From(0, kSucceeded), ElementsAre("0:abort#0", "0:report#0 rank 3"));
+  EXPECT_THAT(After(599s), IsEmpty());
+  EXPECT_THAT(notices, testing::HasSubstr("missing: node 1"));
+  EXPECT_THAT(After(1s), ElementsAre("0:exit_status#0 1"));
+}
+
+TEST_F(CoordinatorTest, ANodeThatComesBackHasNoSayInTheAttemptThatLostIt) {
+  coordinator->NodeLost(1, "gone", now);
+  Join(1, 2);
+  EXPECT_THAT(From(1, kFailed), IsEmpty());
+  EXPECT_THAT(From(0, kSucceeded), ElementsAre("0:report#0 rank 3", "0:prepare#1"));
+  EXPECT_THAT(From(1, "failure {}"), IsEmpty());
+}
+
+TEST_F(CoordinatorTest, FailuresAreOrderedByTheCoordinatorsClock) {
+  const auto failed = [](int rank, int at_ms) {
+    return absl::StrCat("sent_at_ms: ", at_ms, " ended { evidence { ranks { rank: ", rank,
+                        " pid: 1 failed_at_ms: ", at_ms, " ending { exit_code: ", rank + 1,
+                        " } } } }");
+  };
+  now += 9s;
+  From(0, failed(0, 9000));
+  now += 1s;
+  EXPECT_THAT(From(1, failed(3, 50)), ElementsAre("0:report#0 rank 0", "0:prepare#1"));
+}
+
+TEST_F(CoordinatorTest, ASpareTakesThePlaceOfANodeWithABrokenGpu) {
+  Join(2);
+  From(0, kSucceeded);
+  From(1, R"(ended { evidence { host { gpus { lost: true } }
+                                ranks { rank: 3 pid: 1 gpu: "0" failed_at_ms: 1 ending { exit_code: 1 } } } })");
+  EXPECT_THAT(From(0, "port: 1", 1), ElementsAre("0:start#1 from 0", "2:start#1 from 3"));
+}
+
+TEST_F(CoordinatorTest, RefusesNodesThatDoNotBelong) {
+  const auto refusal = [this](const std::string& join) {
+    return coordinator->Admit(ParseText<proto::Join>("ranks: 1 min_nodes: 2 " + join), true)
+        .status()
+        .ToString();
+  };
+  using testing::HasSubstr;
+  EXPECT_THAT(refusal("protocol_version: 99"), HasSubstr("incompatible version"));
+  EXPECT_THAT(refusal("protocol_version: 1 job_id: 'x'"), HasSubstr("another job"));
+  EXPECT_THAT(refusal("protocol_version: 1 max_nodes: 3"), HasSubstr("--nnodes 2 and not 2:3"));
+  EXPECT_THAT(refusal("protocol_version: 1 max_nodes: 2"), HasSubstr("--rdzv-backend"));
+  EXPECT_THAT(refusal("protocol_version: 1 max_nodes: 2 node: 1"), HasSubstr("has joined already"));
+  EXPECT_THAT(refusal("protocol_version: 1 max_nodes: 2 node: -1"), HasSubstr("malformed"));
+}
+
+// Nodes come, go and fail at random, and no roster may break the limits or lack the first node.
+TEST_F(CoordinatorFixture, TheSurplusWaitsInEveryRound) {
+  Create({.nodes = {.min_nodes = 2, .max_nodes = 4},
+          .restarts = {.max_restarts = 9999, .backoff = 0s}});
+  std::mt19937 random(testing::UnitTest::GetInstance()->random_seed());
+  std::set<int> joined = {0};
+  int attempt = -1;
+  Join(0);
+  for (int turn = 0; turn < 2000; ++turn) {
+    const int node = 1 + static_cast<int>(random() % 7);
+    Sent replies = After(1s);
+    if (joined.insert(node).second) {
+      std::ranges::copy(Join(node), std::back_inserter(replies));
+    } else if (joined.size() > 2) {
+      joined.erase(node);
+      coordinator->NodeLost(node, "gone", now);
+    }
+    for (const int member : joined)
+      std::ranges::copy(
+          From(member,
+               "ended { evidence { ranks { pid: 1 failed_at_ms: 1 ending { exit_code: 3 } } } }",
+               attempt),
+          std::back_inserter(replies));
+    if (std::ranges::count(replies, absl::StrCat("0:prepare#", attempt + 1)) == 0) continue;
+    const Sent starts = From(0, "port: 1", ++attempt);
+    ASSERT_THAT(starts, testing::Contains(testing::HasSubstr(":start#"))
+                            .Times(testing::AllOf(testing::Ge(1), testing::Le(4))));
+    ASSERT_EQ(starts[0], absl::StrCat("0:start#", attempt, " from 0"));
+  }
+  EXPECT_GT(attempt, 1000);
 }
 
 TEST_F(CoordinatorTest, RestartsWithoutWaitingForSymbolsButDoesNotExitWithoutThem) {
@@ -97,7 +208,7 @@ TEST_F(CoordinatorTest, RestartsWithoutWaitingForSymbolsButDoesNotExitWithoutThe
 }
 
 TEST_F(CoordinatorTest, DoesNotRestartAJobThatIsBeingStopped) {
-  From(0, "stop: true");
+  From(0, "stop { signal: 15 }");
   From(0, kSucceeded);
   From(1, "explanation {}");
   EXPECT_THAT(From(1, kFailed),

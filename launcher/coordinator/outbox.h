@@ -2,32 +2,46 @@
 #define RANKWATCH_LAUNCHER_COORDINATOR_OUTBOX_H_
 
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <utility>
 
 namespace rankwatch {
 
-// Queues the messages of a gRPC stream, which takes one write at a time. Both methods return the
-// message to pass to StartWrite, or null. Thread-safe.
+// Queues the messages of a gRPC stream, which takes one write at a time, and none once it has been
+// finished. Thread-safe.
 template <typename Message>
 class Outbox {
  public:
-  const Message* Push(Message message) {
+  // gRPC never runs a reaction from inside `start_write`, so it is safe to call under our lock.
+  explicit Outbox(std::function<void(const Message*)> start_write)
+      : start_write_(std::move(start_write)) {}
+
+  void Push(Message message) {
     const std::lock_guard lock(mutex_);
+    if (closed_) return;
     messages_.push_back(std::move(message));
-    return messages_.size() == 1 ? &messages_.front() : nullptr;
+    if (messages_.size() == 1) start_write_(&messages_.front());
   }
 
-  // Call from OnWriteDone.
-  const Message* Pop() {
+  void OnWriteDone(bool ok) {
     const std::lock_guard lock(mutex_);
     messages_.pop_front();
-    return messages_.empty() ? nullptr : &messages_.front();
+    closed_ |= !ok;
+    if (!closed_ && !messages_.empty()) start_write_(&messages_.front());
+  }
+
+  // No write starts after this.
+  void Close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
   }
 
  private:
+  const std::function<void(const Message*)> start_write_;
   std::mutex mutex_;
   std::deque<Message> messages_;
+  bool closed_ = false;
 };
 
 }  // namespace rankwatch

@@ -77,7 +77,8 @@ grpc::ServerUnaryReactor* RankServices::Update(grpc::CallbackServerContext* cont
                                                proto::RankUpdateReply* reply) {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
   loop_.Post([this, reactor, update, reply] {
-    const absl::StatusOr<proto::RankUpdateReply> result = coordinator_.Update(*update);
+    const absl::StatusOr<proto::RankUpdateReply> result =
+        coordinator_.Update(*update, Clock::now());
     if (result.ok()) *reply = *result;
     reactor->Finish(ToGrpc(result.status()));
   });

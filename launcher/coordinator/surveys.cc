@@ -25,9 +25,9 @@ void Surveys::Request(proto::SurveyRequest request, Done done) {
   if (queue_.size() == 1) ask_(queue_.front().first);
 }
 
-void Surveys::Answer(int node, const proto::Surveyed& answer) {
+void Surveys::Answer(int node, proto::Surveyed answer) {
   if (queue_.empty() || answer.id() != queue_.front().first.id()) return;
-  answers_[node] = answer;
+  answers_[node] = std::move(answer);
   if (std::ssize(answers_) < node_count_) return;
   Result result = {.quiet_ms = std::numeric_limits<int64_t>::max()};
   for (auto& [number, each] : std::exchange(answers_, {})) {

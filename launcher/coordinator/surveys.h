@@ -28,7 +28,7 @@ class Surveys {
 
   // `done` is called exactly once, now or later.
   void Request(proto::SurveyRequest request, Done done);
-  void Answer(int node, const proto::Surveyed& answer);
+  void Answer(int node, proto::Surveyed answer);
 
   // Fails those that are waiting, and all that follow.
   void Close();

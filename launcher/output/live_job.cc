@@ -31,7 +31,9 @@ std::vector<proto::LiveJob> ReadAgents(const fs::path& run) {
   std::vector<proto::LiveJob> agents;
   for (const fs::path& folder : folders) {
     if (folder != run && !folder.filename().native().starts_with("node_")) continue;
-    const std::string json = ReadFile(folder / kLiveJobFile, 1 << 16).value_or("");
+    // A node that comes back adds a line.
+    std::string json = ReadFile(folder / kLiveJobFile, 1 << 20).value_or("");
+    json.erase(0, json.rfind('{'));
     proto::LiveJob agent;
     if (google::protobuf::json::JsonStringToMessage(json, &agent, {.ignore_unknown_fields = true})
             .ok()) {

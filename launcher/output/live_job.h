@@ -14,6 +14,9 @@ namespace rankwatch {
 
 inline constexpr char kLiveJobFile[] = "live.json";
 
+// The name under which `rankwatch stop` sends its signal.
+inline constexpr char kStopCommandName[] = "rankwatch stop";
+
 // What this process, an agent, writes there.
 std::string DescribeLiveJob(const std::string& target, int64_t grace_ms);
 

@@ -26,17 +26,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kLongestId = 100;
 constexpr char kJsonName[] = "report.json";
 constexpr std::string_view kAttemptPrefix = "attempt_";
 constexpr std::string_view kChildPrefix = "child_";
 
-std::string FolderName(const std::string& run_id) {
-  constexpr size_t kLongest = 100;
-  std::string name = run_id.substr(0, kLongest);
+std::string HarmlessName(const std::string& text, size_t longest) {
+  std::string name = text.substr(0, longest);
   std::ranges::replace_if(
       name, [](char c) { return !absl::ascii_isalnum(c) && c != '-' && c != '_' && c != '.'; },
       '_');
-  return absl::StrCat(name, "_", RandomHex(8));
+  return name.find_first_not_of('.') == std::string::npos ? "_" + name : name;
+}
+
+absl::StatusOr<fs::path> MakeRunFolder(const fs::path& log_dir, const std::string& name) {
+  std::error_code error;
+  fs::create_directories(log_dir, error);
+  fs::path run = log_dir / name;
+  struct stat folder = {};
+  if (!error &&
+      (mkdir(run.c_str(), 0700) == 0 ||
+       (errno == EEXIST && lstat(run.c_str(), &folder) == 0 && S_ISDIR(folder.st_mode)))) {
+    return run;
+  }
+  return absl::ErrnoToStatus(error ? error.value() : errno, "cannot write to " + log_dir.string());
 }
 
 // Best effort: some file systems have no symbolic links.
@@ -91,6 +104,10 @@ std::optional<fs::path> ReportOfRun(const fs::path& run) {
   for (const fs::path& attempt : attempts) {
     if (auto report = ReportOfAttempt(attempt)) return report;
   }
+  // Nodes that have lost the coordinator write their own.
+  for (const fs::path& node : Subfolders(run, "node_")) {
+    if (auto report = ReportOfRun(node)) return report;
+  }
   return std::nullopt;
 }
 
@@ -111,15 +128,15 @@ fs::path ReportFolder(const proto::Report& report) {
 }
 
 absl::StatusOr<fs::path> CreateRunFolder(const fs::path& log_dir, const std::string& run_id) {
-  std::error_code error;
-  fs::create_directories(log_dir, error);
-  fs::path run = log_dir / FolderName(run_id);
-  if (error || mkdir(run.c_str(), 0700) != 0) {
-    return absl::ErrnoToStatus(error ? error.value() : errno,
-                               "cannot write to " + log_dir.string());
-  }
+  RW_ASSIGN_OR_RETURN(
+      fs::path run,
+      MakeRunFolder(log_dir, absl::StrCat(HarmlessName(run_id, kLongestId), "_", RandomHex(8))));
   PointLatestAt(run);
   return run;
+}
+
+absl::StatusOr<fs::path> ShareRunFolder(const fs::path& log_dir, const std::string& name) {
+  return MakeRunFolder(log_dir, HarmlessName(name, 2 * kLongestId));
 }
 
 absl::StatusOr<fs::path> CreateFallbackRunFolder(const std::string& run_id) {
@@ -142,7 +159,7 @@ absl::StatusOr<fs::path> StoreReport(const fs::path& run_folder, const proto::Re
   fs::path page = folder / "report.html";
   RW_RETURN_IF_ERROR(WriteFileAtomically(page, RenderHtmlReport(report)));
   RW_RETURN_IF_ERROR(WriteFileAtomically(folder / "report.txt", RenderFullReport(report)));
-  RW_ASSIGN_OR_RETURN(const std::string json, RenderJson(report));
+  RW_ASSIGN_OR_RETURN(const std::string json, RenderJsonReport(report));
   RW_RETURN_IF_ERROR(WriteFileAtomically(folder / kJsonName, json));
   return page;
 }

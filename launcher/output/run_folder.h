@@ -34,7 +34,12 @@ std::filesystem::path ReportFolder(const proto::Report& report);
 absl::StatusOr<std::filesystem::path> CreateRunFolder(const std::filesystem::path& log_dir,
                                                       const std::string& run_id);
 
-// The same in a log folder of this user's under $TMPDIR, for when the real one fails.
+// On the other nodes: the folder of that name, which with a shared file system is there already.
+// Whatever `name` holds, the folder is directly inside `log_dir`.
+absl::StatusOr<std::filesystem::path> ShareRunFolder(const std::filesystem::path& log_dir,
+                                                     const std::string& name);
+
+// As CreateRunFolder, in a log folder of this user's under $TMPDIR, for when the real one fails.
 absl::StatusOr<std::filesystem::path> CreateFallbackRunFolder(const std::string& run_id);
 
 // Writes the report in each format, and returns the path of the HTML page.

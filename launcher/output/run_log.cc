@@ -53,15 +53,19 @@ RunLog::RunLog(EventLoop& loop, Console& console, const JobSpec& spec)
       writer_({}),
       first_error_(std::make_shared<FirstError>()) {}
 
-void RunLog::Open(std::function<void()> done) {
-  if (spec_.node != 0) UseFolder(spec_.emulation->run_folder);
-  if (spec_.node != 0 || spec_.log_dir.empty()) return loop_.Post(std::move(done));
-  TryWithFallback([dir = spec_.log_dir, id = spec_.run_id] { return CreateRunFolder(dir, id); },
-                  [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
-                  [this, done = std::move(done)](const fs::path& folder) {
-                    UseFolder(folder);
-                    done();
-                  });
+void RunLog::Open(const std::string& name, std::function<void()> done) {
+  const bool is_emulated = spec_.emulation && spec_.node != 0;
+  if (is_emulated) UseFolder(spec_.emulation->run_folder);
+  if (is_emulated || spec_.log_dir.empty()) return loop_.Post(std::move(done));
+  TryWithFallback(
+      [dir = spec_.log_dir, id = spec_.run_id, name, is_first = spec_.node == 0] {
+        return is_first ? CreateRunFolder(dir, id) : ShareRunFolder(dir, name.empty() ? id : name);
+      },
+      [id = spec_.run_id] { return CreateFallbackRunFolder(id); }, kOpenTimeout,
+      [this, done = std::move(done)](const fs::path& folder) {
+        UseFolder(folder);
+        done();
+      });
 }
 
 void RunLog::UseFolder(const fs::path& folder) {
@@ -70,8 +74,12 @@ void RunLog::UseFolder(const fs::path& folder) {
   events_ = std::make_shared<LogFile>((spec_.node == 0 ? folder : node_folder()) / "events.jsonl",
                                       UINT64_MAX);
   Record("run_started", {.format_version = kRunFolderFormatVersion, .detail = spec_.run_id});
-  if (spec_.node != 0) return;
-  Submit(0, [folder, environment = spec_.environment, command = spec_.program.argv] {
+  if (spec_.node != 0 && !spec_.cluster) return;
+  Submit(0, [folder, is_first = spec_.node == 0, environment = spec_.environment,
+             command = spec_.program.argv] {
+    // Without a shared file system, each node has a run folder of its own.
+    std::error_code ignored;
+    if (!is_first && fs::exists(folder / "events.jsonl", ignored)) return absl::OkStatus();
     return StoreJobRecord(folder, environment, command);
   });
 }
@@ -103,16 +111,18 @@ void RunLog::Record(std::string_view event, const EventDetails& details) {
                                  details] { return AppendEvent(*file, time, name, details); });
 }
 
-void RunLog::Store(const proto::Report& report, std::function<void(fs::path)> done) {
+void RunLog::Store(const std::shared_ptr<const proto::Report>& report,
+                   std::function<void(fs::path)> done) {
   if (folder_.empty()) return done({});
-  const auto shared = std::make_shared<const proto::Report>(report);
   TryWithFallback(
-      [shared, folder = folder_] { return StoreReport(folder, *shared); },
-      [shared]() -> absl::StatusOr<fs::path> {
-        RW_ASSIGN_OR_RETURN(const fs::path folder, CreateFallbackRunFolder(shared->job().run_id()));
-        return StoreReport(folder, *shared);
+      [report, folder = spec_.node == 0 ? folder_ : node_folder()] {
+        return StoreReport(folder, *report);
       },
-      kStoreTimeout + report.job().world_size() * kStoreTimeoutPerRank, std::move(done));
+      [report]() -> absl::StatusOr<fs::path> {
+        RW_ASSIGN_OR_RETURN(const fs::path folder, CreateFallbackRunFolder(report->job().run_id()));
+        return StoreReport(folder, *report);
+      },
+      kStoreTimeout + report->job().world_size() * kStoreTimeoutPerRank, std::move(done));
 }
 
 void RunLog::Drain() {

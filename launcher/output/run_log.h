@@ -37,9 +37,9 @@ class RunLog {
   // All must outlive this.
   RunLog(EventLoop& loop, Console& console, const JobSpec& spec);
 
-  // Makes the run's folder, under $TMPDIR if need be, unless the first node has. Then has the loop
-  // call `done`.
-  void Open(std::function<void()> done);
+  // Makes the run's folder, under $TMPDIR if need be. Nodes other than the first use the `name`
+  // that it chose. Then has the loop call `done`.
+  void Open(const std::string& name, std::function<void()> done);
 
   // As the user would type it. Empty if there are no logs.
   const std::filesystem::path& folder() const { return folder_; }
@@ -58,7 +58,8 @@ class RunLog {
   void Record(std::string_view event, const EventDetails& details);
 
   // `done` gets the path of report.html, or an empty one if it could not be stored anywhere.
-  void Store(const proto::Report& report, std::function<void(std::filesystem::path)> done);
+  void Store(const std::shared_ptr<const proto::Report>& report,
+             std::function<void(std::filesystem::path)> done);
 
   // Blocks until all is written or the disk stalls.
   void Drain();

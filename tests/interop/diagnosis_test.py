@@ -23,7 +23,7 @@ def report_of(job):
 
 
 def test_a_rank_that_raises_is_blamed_though_its_peers_exit_first(space):
-    job = run(space, "raise_and_linger").finish(1)
+    job = run(space, "raise_and_stay").finish(1)
     assert job.verdict() == ("EXCEPTION", [1])
     ends = [event["rank"] for event in job.events() if event["event"] == "rank_ended"]
     assert ends[0] != 1
@@ -57,7 +57,7 @@ def test_a_rank_that_exits_with_0_early_is_blamed(space):
 
 
 def test_the_sleeper_is_blamed_and_not_the_peers_that_time_out(space):
-    job = run(space, "sleep", gloo_timeout=10).finish(124)
+    job = run(space, "sleep", gloo_timeout=4).finish(124)
     assert job.verdict() == ("HANG", [1])
     assert "rank 1 hung: stuck in commit_fault (faulty_ddp.py:" in report_of(job)
     assert "timed out waiting" in report_of(job)

@@ -65,7 +65,7 @@ def commit_fault():
             raise ValueError("bad batch")
         case "raise_and_linger":
             raise_and_linger(2)
-        case "raise_and_deadlock":
+        case "raise_and_stay" | "raise_and_deadlock":
             raise_and_linger(3600)
         case "exit":
             sys.exit(3)
@@ -85,6 +85,8 @@ def commit_fault():
 
 def train():
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+    # Only now, since ranks can be seconds apart while they import.
+    dist.distributed_c10d._set_pg_timeout(TIMEOUT)
     loader = torch.utils.data.DataLoader(Samples(), num_workers=FAULT == "loader_segfault")
     for step, batch in enumerate(loader):
         if is_due(step):
@@ -94,7 +96,7 @@ def train():
             print("step", step)
 
 
-dist.init_process_group("gloo", timeout=TIMEOUT)
+dist.init_process_group("gloo")
 try:
     train()
 finally:

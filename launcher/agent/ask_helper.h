@@ -1,5 +1,5 @@
-#ifndef RANKWATCH_LAUNCHER_COMMANDS_ASK_HELPER_H_
-#define RANKWATCH_LAUNCHER_COMMANDS_ASK_HELPER_H_
+#ifndef RANKWATCH_LAUNCHER_AGENT_ASK_HELPER_H_
+#define RANKWATCH_LAUNCHER_AGENT_ASK_HELPER_H_
 
 #include <functional>
 
@@ -16,4 +16,4 @@ absl::Status AskHelper(const proto::HelperRequest& request, Duration timeout,
 
 }  // namespace rankwatch
 
-#endif  // RANKWATCH_LAUNCHER_COMMANDS_ASK_HELPER_H_
+#endif  // RANKWATCH_LAUNCHER_AGENT_ASK_HELPER_H_

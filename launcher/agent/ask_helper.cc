@@ -1,4 +1,4 @@
-#include "launcher/commands/ask_helper.h"
+#include "launcher/agent/ask_helper.h"
 
 #include <csignal>
 #include <memory>

@@ -1,0 +1,32 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_LOCAL_REPORT_H_
+#define RANKWATCH_LAUNCHER_AGENT_LOCAL_REPORT_H_
+
+#include <optional>
+#include <string>
+
+#include "proto/control.pb.h"
+
+namespace rankwatch {
+
+// Keeps what a node tells the coordinator about its current attempt, so that it can write a report
+// of its own if the coordinator is lost.
+class LocalReport {
+ public:
+  LocalReport(proto::Job job, proto::Start start)
+      : job_(std::move(job)), start_(std::move(start)) {}
+
+  void Add(const proto::AgentMessage& message);
+
+  // Nullopt until the attempt has ended here, and has been explained.
+  std::optional<proto::Report> Make(const std::string& why_lost) const;
+
+ private:
+  proto::Job job_;
+  proto::Start start_;
+  std::optional<proto::Ended> ended_;
+  std::optional<proto::Explanation> explanation_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_LOCAL_REPORT_H_

@@ -1,0 +1,293 @@
+#include "launcher/agent/uplink.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/log/globals.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "launcher/host/network.h"
+#include "launcher/installation.h"
+#include "report/evidence.h"
+#include "report/redactor.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Duration kLookUpTimeout = 20s;
+constexpr Duration kShortestRetryPause = 50ms;
+constexpr Duration kLongestRetryPause = 1s;
+constexpr Duration kNoticeDelay = 2s;
+constexpr Duration kLongestBeatInterval = 1s;
+constexpr int kBeatsPerTimeout = 5;
+
+Cluster ClusterOf(const JobSpec& spec) {
+  return spec.cluster.value_or(
+      Cluster{.min_nodes = spec.node_count, .max_nodes = spec.node_count, .node_rank = spec.node});
+}
+
+Coordinator::Options CoordinatorOptions(const Services& services) {
+  const JobSpec& spec = services.spec;
+  const Cluster cluster = ClusterOf(spec);
+  return {.nodes = {.min_nodes = cluster.min_nodes,
+                    .max_nodes = cluster.max_nodes,
+                    .is_numbered = cluster.node_rank.has_value(),
+                    .node_names = cluster.node_names,
+                    .job_id = ToValidUtf8(cluster.job_id),
+                    .join_timeout = cluster.join_timeout,
+                    .last_call = cluster.last_call},
+          .restarts = {spec.max_restarts, spec.restart_backoff, spec.restarts_on_repeats},
+          .hangs = {ToMilliseconds(spec.hang_timeout), ToMilliseconds(spec.hang_warning)},
+          .master_addr = ToValidUtf8(cluster.local_addr),
+          .job = DescribeJob(services)};
+}
+
+// gRPC's own account of a failure runs to several lines.
+std::string Shorten(std::string_view message) {
+  for (const char* cause : {"Connection refused", "No route to host", "Network is unreachable",
+                            "timed out", "Connection reset"}) {
+    if (absl::StrContains(message, cause)) return cause;
+  }
+  return absl::StrContains(message, "andshake") ? "what listens there is no rankwatch"
+                                                : "no connection";
+}
+
+}  // namespace
+
+proto::Job DescribeJob(const Services& services) {
+  const JobSpec& spec = services.spec;
+  proto::Job job;
+  job.set_run_id(ToValidUtf8(spec.run_id));
+  for (std::string& word : Redactor(spec.environment, spec.program.argv).RedactedCommand())
+    job.add_command(std::move(word));
+  job.set_started_at(absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromTimeT(services.job_start),
+                                      absl::UTCTimeZone()));
+  job.set_launcher_version(kVersion);
+  return job;
+}
+
+absl::Status Uplink::Start() {
+  const JobSpec& spec = services_.spec;
+  if (!spec.cluster && spec.node == 0) return Host({});
+  if (!spec.cluster) {
+    link_ = &CoordinatorLink::Open(services_.loop, OpenChannel(target(), nullptr), LinkHandlers());
+    Send(MakeJoin(""));
+    return absl::OkStatus();
+  }
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // gRPC logs each stranger's handshake.
+  RW_ASSIGN_OR_RETURN(credentials_, DeriveCredentials(spec.cluster->token));
+  const auto look_up_own_name = [name = spec.host_name] { return Resolve(name); };
+  next_try_ = services_.loop.Offload<std::vector<std::string>>(
+      look_up_own_name, kLookUpTimeout, [this](auto addresses) {
+        own_names_addresses_ = addresses.value_or(std::vector<std::string>());
+        if (services_.spec.cluster->is_host != true) return LookUp();
+        absl::StatusOr<UniqueFd> listener = Listen();
+        const absl::Status status = listener.ok() ? Host(*std::move(listener)) : listener.status();
+        if (!status.ok())
+          handlers_.on_lost(
+              absl::StrCat(status.message(),
+                           "; give the job another port, or each node a --node-rank of its own"));
+      });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UniqueFd> Uplink::Listen() const {
+  const Cluster& cluster = *services_.spec.cluster;
+  // A name may stand for the loopback here, and for a real interface on the other nodes.
+  const std::string address = cluster.host == "localhost" ? "127.0.0.1" : cluster.host;
+  return ListenOn(IsLoopback(address) ? address : "", cluster.port);
+}
+
+absl::Status Uplink::Host(UniqueFd listener) {
+  handlers_.on_hosting();
+  const auto on_report = [this](proto::Report report) {
+    proto::CoordinatorMessage message;
+    message.mutable_report()->Swap(&report);
+    handlers_.on_message(std::move(message));
+  };
+  RW_ASSIGN_OR_RETURN(
+      host_, CoordinatorHost::Start(services_.loop,
+                                    {.coordinator = CoordinatorOptions(services_),
+                                     .node_timeout = ClusterOf(services_.spec).node_timeout,
+                                     .listener = std::move(listener),
+                                     .credentials = credentials_,
+                                     .on_report = on_report}));
+  link_ = &host_->Connect(LinkHandlers());
+  return absl::OkStatus();
+}
+
+void Uplink::JoinAsHost(const std::string& run_folder) {
+  if (host_ == nullptr) return;
+  proto::AgentMessage join = MakeJoin("");
+  join.mutable_join()->set_node(0);
+  Send(std::move(join));
+  host_->Open(run_folder);
+}
+
+void Uplink::LookUp() {
+  next_try_ = services_.loop.Offload<std::vector<std::string>>(
+      [host = services_.spec.cluster->host] { return Resolve(host); }, kLookUpTimeout,
+      [this](auto addresses) { OnLookedUp(addresses.value_or(std::vector<std::string>())); });
+}
+
+void Uplink::OnLookedUp(std::vector<std::string> addresses) {
+  if (addresses.empty()) return TryAgain("its name does not resolve");
+  if (!services_.spec.cluster->is_host && std::ranges::any_of(addresses, IsOwnAddress)) {
+    if (absl::StatusOr<UniqueFd> listener = Listen(); listener.ok()) {
+      if (const absl::Status status = Host(*std::move(listener)); !status.ok())
+        handlers_.on_lost(std::string(status.message()));
+      return;
+    }
+  }
+  untried_addresses_.assign(addresses.rbegin(), addresses.rend() - 1);
+  Dial(addresses.front());
+}
+
+void Uplink::Dial(const std::string& address) {
+  const char* scheme = absl::StrContains(address, ':') ? "ipv6:" : "ipv4:";
+  channel_ =
+      OpenChannel(scheme + JoinHostAndPort(address, services_.spec.cluster->port), &credentials_);
+  link_ = &CoordinatorLink::Open(services_.loop, channel_, LinkHandlers());
+  Send(MakeJoin(address));
+  silence_ = {};
+  timed_out_ = false;
+  next_beat_ = services_.loop.After(kLongestBeatInterval, [this] { Beat(); });
+}
+
+void Uplink::TryAgain(const std::string& why) {
+  const Cluster& cluster = *services_.spec.cluster;
+  const Duration waited = Clock::now() - start_;
+  const std::string subject = absl::StrCat("the coordinator on node 0 at ",
+                                           JoinHostAndPort(cluster.host, cluster.port), ": ", why);
+  if (waited >= cluster.join_timeout) {
+    return handlers_.on_lost(absl::StrCat(
+        "gave up waiting after ", FormatMilliseconds(ToMilliseconds(cluster.join_timeout)), " for ",
+        subject, "; check that it was started, and that this is its address"));
+  }
+  if (!untried_addresses_.empty()) {
+    const std::string address = std::move(untried_addresses_.back());
+    untried_addresses_.pop_back();
+    return Dial(address);
+  }
+  if (waited >= kNoticeDelay && !std::exchange(told_of_wait_, true))
+    services_.console.Say("waiting for " + subject);
+  next_try_ = services_.loop.After(std::clamp(waited / 8, kShortestRetryPause, kLongestRetryPause),
+                                   [this] { LookUp(); });
+}
+
+CoordinatorLink::Handlers Uplink::LinkHandlers() {
+  return {std::bind_front(&Uplink::OnMessage, this), std::bind_front(&Uplink::OnEnded, this)};
+}
+
+proto::AgentMessage Uplink::MakeJoin(const std::string& dialled_address) const {
+  const JobSpec& spec = services_.spec;
+  const Cluster cluster = ClusterOf(spec);
+  proto::AgentMessage message;
+  proto::Join& join = *message.mutable_join();
+  join.set_protocol_version(kProtocolVersion);
+  join.set_launcher_version(kVersion);
+  join.set_job_id(ToValidUtf8(cluster.job_id));
+  if (cluster.node_rank) join.set_node(*cluster.node_rank);
+  join.set_ranks(spec.local_ranks);
+  join.set_host_name(spec.host_name);
+  join.set_min_nodes(cluster.min_nodes);
+  join.set_max_nodes(cluster.max_nodes);
+  join.set_dialled_address(dialled_address);
+  return message;
+}
+
+void Uplink::OnMessage(proto::CoordinatorMessage message) {
+  silence_.Heard();
+  if (message.has_welcome() && !welcome_) {
+    welcome_ = message.welcome();
+    if (channel_) {
+      const absl::StatusOr<RelayServer*> relay = RelayServer::Start(services_.loop, channel_);
+      if (!relay.ok()) return handlers_.on_lost(std::string(relay.status().message()));
+      relay_ = *relay;
+    }
+    if (host_ == nullptr && link_ != nullptr) Beat();
+  }
+  handlers_.on_message(std::move(message));
+}
+
+void Uplink::OnEnded(const absl::Status& status) {
+  link_ = nullptr;
+  next_beat_.Cancel();
+  const JobSpec& spec = services_.spec;
+  if (welcome_) return handlers_.on_lost(timed_out_ ? "it fell silent" : "its connection closed");
+  if (!spec.cluster || host_ != nullptr) return handlers_.on_lost(std::string(status.message()));
+  const std::string refused =
+      absl::StrCat("the coordinator at ", JoinHostAndPort(spec.cluster->host, spec.cluster->port),
+                   " refused this node: ");
+  if (absl::StrContains(status.message(), "CERTIFICATE_VERIFY_FAILED")) {
+    return handlers_.on_lost(absl::StrCat(refused, "its token differs from ours; ",
+                                          spec.cluster->token_hint.empty()
+                                              ? "give all nodes the same token"
+                                              : spec.cluster->token_hint));
+  }
+  if (absl::IsUnavailable(status) || absl::IsCancelled(status))
+    return TryAgain(Shorten(status.message()));
+  // After a reboot, this node's earlier self counts as a member until it has been silent for long.
+  if (absl::IsAlreadyExists(status) && !first_conflict_) {
+    first_conflict_ = Clock::now();
+    services_.console.Say(
+        absl::StrCat(refused, status.message(), "; trying again in case that one is dead"));
+    told_of_wait_ = true;
+  }
+  if (absl::IsAlreadyExists(status) &&
+      Clock::now() - *first_conflict_ < spec.cluster->node_timeout + kNoticeDelay) {
+    return TryAgain(std::string(status.message()));
+  }
+  handlers_.on_lost(absl::StrCat(refused, status.message()));
+}
+
+void Uplink::Beat() {
+  const Duration timeout = welcome_ ? std::chrono::milliseconds(std::clamp<int64_t>(
+                                          welcome_->node_timeout_ms(), 1, INT32_MAX))
+                                    : services_.spec.cluster->node_timeout;
+  const Duration interval = std::min(timeout / kBeatsPerTimeout, kLongestBeatInterval);
+  // A beat sooner than the coordinator, so that our ranks stop before they are replaced.
+  timed_out_ = silence_.Update(Clock::now()) >= timeout - interval;
+  if (timed_out_) return link_->Cancel();
+  if (welcome_) Send({});
+  next_beat_ = services_.loop.After(interval, [this] { Beat(); });
+}
+
+void Uplink::Send(proto::AgentMessage message) {
+  if (link_ != nullptr) link_->Send(std::move(message));
+}
+
+std::string Uplink::target() const {
+  if (host_ != nullptr) return host_->target();
+  return relay_ != nullptr ? relay_->target() : services_.spec.emulation->coordinator_target;
+}
+
+// Gloo announces the address of this host's name, and falls back to the loopback.
+std::string Uplink::InterfaceForGloo(const std::string& master_addr) const {
+  const std::string& own = host_ != nullptr ? master_addr : welcome_->own_address();
+  const auto is_usable = [](const std::string& address) {
+    return !IsLoopback(address) && IsOwnAddress(address);
+  };
+  if (!services_.spec.cluster || IsLoopback(own) ||
+      (!own_names_addresses_.empty() && is_usable(own_names_addresses_.front())))
+    return "";
+  return InterfaceOf(own);
+}
+
+void Uplink::HangUp() {
+  next_beat_.Cancel();
+  if (link_ != nullptr) std::exchange(link_, nullptr)->Cancel();
+}
+
+void Uplink::CutOffRanks() {
+  if (relay_ != nullptr) relay_->Close();
+}
+
+void Uplink::WhenDispensable(std::function<void()> done) {
+  host_ != nullptr ? host_->WhenDeserted(std::move(done)) : done();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,93 @@
+#ifndef RANKWATCH_LAUNCHER_AGENT_UPLINK_H_
+#define RANKWATCH_LAUNCHER_AGENT_UPLINK_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/agent/services.h"
+#include "launcher/coordinator/coordinator_host.h"
+#include "launcher/coordinator/relay_server.h"
+#include "launcher/coordinator/silence_meter.h"
+
+namespace rankwatch {
+
+// What all reports of the run have in common.
+proto::Job DescribeJob(const Services& services);
+
+// The agent's way to the coordinator. It hosts one, or finds it and keeps checking that it is
+// there.
+class Uplink {
+ public:
+  // They run on the loop.
+  struct Handlers {
+    // This node hosts the coordinator. Call JoinAsHost once the run has a folder.
+    std::function<void()> on_hosting;
+    std::function<void(proto::CoordinatorMessage)> on_message;
+    // Nothing more will come. Before a Welcome, this is why the node cannot join.
+    std::function<void(const std::string& why)> on_lost;
+  };
+
+  // `services` must outlive this, which must last as long as the process.
+  Uplink(const Services& services, Handlers handlers)
+      : services_(services), handlers_(std::move(handlers)) {}
+
+  absl::Status Start();
+  void JoinAsHost(const std::string& run_folder);
+
+  // Never blocks. Does nothing without a coordinator.
+  void Send(proto::AgentMessage message);
+
+  // For ranks and commands. Known from on_hosting's end, or from the Welcome.
+  std::string target() const;
+
+  // The interface that Gloo should use to reach a peer at this address, where it would not find
+  // that by itself; else empty.
+  std::string InterfaceForGloo(const std::string& master_addr) const;
+
+  // Leads to on_lost, and nothing more is sent.
+  void HangUp();
+
+  // After on_lost: tells the ranks that link the runtime.
+  void CutOffRanks();
+
+  // Calls `done` once no other node depends on this process.
+  void WhenDispensable(std::function<void()> done);
+
+ private:
+  absl::Status Host(UniqueFd listener);
+  absl::StatusOr<UniqueFd> Listen() const;
+  void LookUp();
+  void OnLookedUp(std::vector<std::string> addresses);
+  void Dial(const std::string& address);
+  void TryAgain(const std::string& why);
+  CoordinatorLink::Handlers LinkHandlers();
+  proto::AgentMessage MakeJoin(const std::string& dialled_address) const;
+  void OnMessage(proto::CoordinatorMessage message);
+  void OnEnded(const absl::Status& status);
+  void Beat();
+
+  const Services& services_;
+  const Handlers handlers_;
+  const TimePoint start_ = Clock::now();
+  Credentials credentials_;
+  CoordinatorHost* host_ = nullptr;
+  RelayServer* relay_ = nullptr;
+  CoordinatorLink* link_ = nullptr;
+  std::shared_ptr<grpc::Channel> channel_;
+  std::vector<std::string> untried_addresses_;
+  std::vector<std::string> own_names_addresses_;
+  std::optional<proto::Welcome> welcome_;
+  std::optional<TimePoint> first_conflict_;
+  bool told_of_wait_ = false;
+  SilenceMeter silence_;
+  bool timed_out_ = false;
+  Subscription next_try_;
+  Subscription next_beat_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_AGENT_UPLINK_H_

@@ -1,0 +1,37 @@
+#include "launcher/coordinator/channels.h"
+
+#include <grpcpp/grpcpp.h>
+
+namespace rankwatch {
+
+grpc::ChannelArguments UsualChannelArguments() {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // Clusters often set http_proxy.
+  // A new channel must not inherit an earlier one's connection, or its pause between tries.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  return arguments;
+}
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& target,
+                                           const Credentials* credentials) {
+  grpc::ChannelArguments arguments = UsualChannelArguments();
+  if (credentials == nullptr)
+    return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  arguments.SetSslTargetNameOverride(kTlsName);
+  return grpc::CreateCustomChannel(
+      target,
+      grpc::SslCredentials(
+          {credentials->certificate_pem, credentials->key_pem, credentials->certificate_pem}),
+      arguments);
+}
+
+std::shared_ptr<grpc::ServerCredentials> MutualTls(const Credentials& credentials) {
+  grpc::SslServerCredentialsOptions options(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = credentials.certificate_pem;
+  options.pem_key_cert_pairs = {{credentials.key_pem, credentials.certificate_pem}};
+  return grpc::SslServerCredentials(options);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,126 @@
+#include "launcher/coordinator/evidence_file.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "report/json_report.h"
+#include "report/stack_text.h"
+#include "report/symbols.h"
+
+namespace rankwatch {
+namespace {
+
+// The quickest of these shows the offset best, and older ones would hide a clock's drift.
+constexpr size_t kDelaysKept = 8;
+constexpr int kWholeCopiesOfAStack = 2;
+constexpr int kRecentEntriesKept = 3;
+
+// Every field whose name ends in at_ms. Stacks have none, and are most of the evidence.
+void ShiftTimes(int64_t offset_ms, google::protobuf::Message& message) {
+  using google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  const google::protobuf::Descriptor& type = *message.GetDescriptor();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const FieldDescriptor* field = type.field(i);
+    if (field->is_repeated() || field->has_presence()) {
+      if (field->is_map() || field->message_type() == proto::Thread::descriptor() ||
+          (!field->is_repeated() && !reflection.HasField(message, field))) {
+        continue;
+      }
+    }
+    if (field->name().ends_with("at_ms")) {
+      reflection.SetInt64(&message, field, reflection.GetInt64(message, field) + offset_ms);
+    } else if (field->message_type() != nullptr && !field->is_repeated()) {
+      ShiftTimes(offset_ms, *reflection.MutableMessage(&message, field));
+    } else if (field->message_type() != nullptr) {
+      for (int j = 0; j < reflection.FieldSize(message, field); ++j)
+        ShiftTimes(offset_ms, *reflection.MutableRepeatedMessage(&message, field, j));
+    }
+  }
+}
+
+// Swapped into a new one, since a repeated field keeps the memory of what it has lost.
+template <typename Entries>
+void KeepLast(Entries& entries) {
+  Entries last(entries.end() - std::min(entries.size(), kRecentEntriesKept), entries.end());
+  entries.Swap(&last);
+}
+
+}  // namespace
+
+EvidenceFile::EvidenceFile(proto::Report blank, int node_count) : report_(std::move(blank)) {
+  for (int i = 0; i < node_count; ++i) report_.add_nodes();
+}
+
+void EvidenceFile::NoteClock(int position, int64_t sent_ms, int64_t received_ms) {
+  constexpr int64_t kLongerThanAnyJobMs = int64_t{1} << 40;
+  if (report_.nodes_size() == 1 || sent_ms < 0 || sent_ms > kLongerThanAnyJobMs) return;
+  std::deque<int64_t>& delays = delays_ms_[position];
+  delays.push_back(received_ms - sent_ms);
+  if (delays.size() > kDelaysKept) delays.pop_front();
+}
+
+void EvidenceFile::AddEnding(int position, proto::Ended ended) {
+  if (!ended_.insert(position).second) return;
+  proto::Node& node = *report_.mutable_nodes(position);
+  node.Swap(ended.mutable_evidence());
+  if (report_.job().world_size() > kLargeJobRanks) Condense(node);
+  if (const auto delays = delays_ms_.extract(position); delays && !node.lost()) {
+    node.set_clock_offset_ms(std::ranges::min(delays.mapped()));
+    ShiftTimes(node.clock_offset_ms(), node);
+  }
+  if (ended.has_explanation()) unexplained_.insert(position);
+  ApplyExplanation(position);
+}
+
+void EvidenceFile::AddExplanation(int position, proto::Explanation explanation) {
+  early_explanations_.try_emplace(position, std::move(explanation));
+  ApplyExplanation(position);
+}
+
+void EvidenceFile::ApplyExplanation(int position) {
+  if (!unexplained_.contains(position)) return;
+  if (const auto explanation = early_explanations_.extract(position)) {
+    Explain(explanation.mapped(), *report_.mutable_nodes(position));
+    unexplained_.erase(position);
+  }
+}
+
+void EvidenceFile::Condense(proto::Node& node) {
+  for (proto::Rank& rank : *node.mutable_ranks()) {
+    const proto::Process& process = rank.process();
+    if (rank.has_failed_at_ms() || process.threads().empty() ||
+        ++bystanders_by_stack_[HashStack(process, process.threads(0))] <= kWholeCopiesOfAStack) {
+      continue;
+    }
+    rank.mutable_process()->mutable_threads()->DeleteSubrange(1, process.threads_size() - 1);
+    KeepLast(*rank.mutable_stdout_tail());
+    KeepLast(*rank.mutable_stderr_tail());
+    KeepLast(*rank.mutable_memory());
+    KeepLast(*rank.mutable_traced_collectives());
+    if (rank.has_runtime()) KeepLast(*rank.mutable_runtime()->mutable_collectives());
+  }
+}
+
+void Explain(const proto::Explanation& explanation, proto::Node& node) {
+  ApplySymbols(explanation.symbols(), node);
+  node.mutable_host()->MergeFrom(explanation.host());
+  node.mutable_gaps()->MergeFrom(explanation.gaps());
+}
+
+proto::Node DescribeLostNode(const std::string& host_name, int first_rank, int ranks,
+                             const std::string& why) {
+  proto::Node node;
+  node.set_lost(true);
+  node.set_lost_because(why);
+  node.mutable_host()->set_name(host_name);
+  for (int local = 0; local < ranks; ++local) {
+    proto::Rank& rank = *node.add_ranks();
+    rank.set_rank(first_rank + local);
+    rank.set_local_rank(local);
+  }
+  return node;
+}
+
+}  // namespace rankwatch

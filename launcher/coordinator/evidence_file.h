@@ -1,0 +1,55 @@
+#ifndef RANKWATCH_LAUNCHER_COORDINATOR_EVIDENCE_FILE_H_
+#define RANKWATCH_LAUNCHER_COORDINATOR_EVIDENCE_FILE_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "proto/control.pb.h"
+
+namespace rankwatch {
+
+// Gathers the evidence of one attempt from its nodes into one report, on one clock. In a large job
+// it keeps only the main thread of the many bystanders that look alike. Not thread-safe.
+class EvidenceFile {
+ public:
+  // `blank` has the job's description.
+  EvidenceFile(proto::Report blank, int node_count);
+
+  // A message that the node sent at `sent_ms` by its clock came at `received_ms` by ours.
+  void NoteClock(int position, int64_t sent_ms, int64_t received_ms);
+
+  // Nodes are given by their position in the attempt. Only the first of each counts.
+  void AddEnding(int position, proto::Ended ended);
+  void AddExplanation(int position, proto::Explanation explanation);
+
+  bool HasEnded(int position) const { return ended_.contains(position); }
+  bool all_ended() const { return std::ssize(ended_) == report_.nodes_size(); }
+  bool all_explained() const { return all_ended() && unexplained_.empty(); }
+
+  proto::Report& report() { return report_; }
+
+ private:
+  void Condense(proto::Node& node);
+  void ApplyExplanation(int position);
+
+  proto::Report report_;
+  std::map<int, std::deque<int64_t>> delays_ms_;  // The last few of each node.
+  std::set<int> ended_;
+  std::set<int> unexplained_;
+  std::map<int, proto::Explanation> early_explanations_;
+  std::unordered_map<uint64_t, int> bystanders_by_stack_;
+};
+
+// Adds the names, the versions and the gaps.
+void Explain(const proto::Explanation& explanation, proto::Node& node);
+
+// What is known of a node whose agent is gone.
+proto::Node DescribeLostNode(const std::string& host_name, int first_rank, int ranks,
+                             const std::string& why);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_COORDINATOR_EVIDENCE_FILE_H_

@@ -1,0 +1,259 @@
+#include "launcher/coordinator/job_attempt.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "report/json_report.h"
+#include "report/standstill_text.h"
+#include "report/verdict.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kStragglersNamed = 3;
+
+proto::Job NumberRanks(proto::Job job, std::vector<JobAttempt::Seat>& seats) {
+  for (JobAttempt::Seat& seat : seats) {
+    seat.first_rank = job.world_size();
+    job.set_world_size(job.world_size() + seat.join.ranks());
+  }
+  return job;
+}
+
+}  // namespace
+
+JobAttempt::JobAttempt(Options options, IdBroker& broker, SendToNode send, TimePoint now)
+    : seats_(std::move(options.seats)),
+      job_(NumberRanks(std::move(options.job), seats_)),
+      master_addr_(std::move(options.master_addr)),
+      broker_(broker),
+      send_(std::move(send)),
+      started_at_(now),
+      now_(now),
+      monitor_(world_size()),
+      hangs_(options.hangs, node_count()),
+      surveys_(node_count(),
+               [this](const proto::SurveyRequest& request) {
+                 proto::CoordinatorMessage message = NewMessage();
+                 *message.mutable_survey() = request;
+                 Broadcast(message);
+               }),
+      evidence_(NewReport(), node_count()) {
+  for (int position = 0; position < node_count(); ++position)
+    positions_[seats_[position].node] = position;
+  broker_.BeginAttempt(job_.attempt(), world_size());
+  proto::CoordinatorMessage message = NewMessage();
+  message.set_prepare(true);
+  send_(0, std::move(message));
+}
+
+void JobAttempt::Handle(int node, proto::AgentMessage message, TimePoint now) {
+  if (!Seats(node)) return;
+  now_ = now;
+  const int position = positions_.at(node);
+  if (message.has_explanation())
+    return evidence_.AddExplanation(position, std::move(*message.mutable_explanation()));
+  if (message.has_child_crash()) return PublishChildCrash(message.child_crash());
+  if (message.has_surveyed())
+    return surveys_.Answer(position, std::move(*message.mutable_surveyed()));
+  if (evidence_.HasEnded(position)) return;
+  if (message.has_sent_at_ms())
+    evidence_.NoteClock(position, message.sent_at_ms(), ToMilliseconds(now - started_at_));
+
+  proto::CoordinatorMessage reply = NewMessage();
+  switch (message.body_case()) {
+    case proto::AgentMessage::kPort:
+      if (node == 0 && !was_started_) Start(message.port());
+      return;
+    case proto::AgentMessage::kStarted:
+      reply.set_all_started(true);
+      if (started_.insert(position).second && all_started()) send_(0, reply);
+      return;
+    case proto::AgentMessage::kRankEnded:
+      any_rank_ended_ = true;
+      return broker_.RankEnded(message.rank_ended());
+    case proto::AgentMessage::kFailure:
+      return Fail(message.failure(), now);
+    case proto::AgentMessage::kStopping:
+      // Not before: ranks that wait for an id or in a collective should be captured waiting.
+      abort_.Release(seats_[position].first_rank, seats_[position].join.ranks());
+      return broker_.AbortAttempt();
+    case proto::AgentMessage::kEnded:
+      return End(position, std::move(*message.mutable_ended()));
+    case proto::AgentMessage::kPulse:
+      return OnPulse(position, message.pulse());
+    default:
+      return;
+  }
+}
+
+void JobAttempt::NodeLost(int node, const std::string& why, TimePoint now) {
+  const auto entry = positions_.extract(node);
+  if (!entry) return;
+  const int position = entry.mapped();
+  const Seat& seat = seats_[position];
+  surveys_.Close();
+  if (evidence_.HasEnded(position)) {
+    proto::Explanation none;
+    none.add_gaps("names are missing, since the node was lost");
+    return evidence_.AddExplanation(position, std::move(none));
+  }
+  proto::Failure failure;
+  failure.set_cause(absl::StrCat("node ", node, " (", seat.join.host_name(), ") was lost"));
+  Fail(failure, now);
+  proto::Ended ended;
+  *ended.mutable_evidence() =
+      DescribeLostNode(seat.join.host_name(), seat.first_rank, seat.join.ranks(), why);
+  End(position, std::move(ended));
+}
+
+void JobAttempt::Fail(const proto::Failure& failure, TimePoint now) {
+  if (!failed_at_) failed_at_ = now;
+  surveys_.Close();
+  if (abort_.AddFailure(failure) && was_started_) BroadcastAbort();
+}
+
+absl::Status JobAttempt::AwaitAbort(int rank, AbortBroadcast::Reply reply) {
+  if (abort_.Listen(rank, std::move(reply))) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat("another process has already joined as rank ", rank));
+}
+
+void JobAttempt::RankDisconnected(int rank) {
+  abort_.StopListening(rank);
+  monitor_.Disconnected(rank);
+}
+
+proto::RankUpdateReply JobAttempt::Update(const proto::RankUpdate& update, TimePoint now) {
+  if (const auto failure = monitor_.Update(update)) Fail(*failure, now);
+  proto::RankUpdateReply reply;
+  reply.set_must_abort(monitor_.has_finding() || abort_.IsReleased(update.rank()));
+  return reply;
+}
+
+void JobAttempt::Survey(const proto::SurveyRequest& request,
+                        const std::function<void(absl::StatusOr<proto::Report>)>& done) {
+  if (!all_started()) return done(absl::UnavailableError("its ranks are starting"));
+  surveys_.Request(request, [this, done](absl::StatusOr<Surveys::Result> result) {
+    if (!result.ok()) return done(result.status());
+    proto::Report report = NewReport();
+    report.mutable_nodes()->Swap(result->report.mutable_nodes());
+    report.mutable_job()->set_still_running(true);
+    report.mutable_silence()->set_quiet_ms(result->quiet_ms);
+    AddFindings(report);
+    done(std::move(report));
+  });
+}
+
+int JobAttempt::NodeOfRank(int rank) const {
+  const auto after = std::ranges::upper_bound(seats_, rank, {}, &Seat::first_rank);
+  return after == seats_.begin() ? 0 : (after - 1)->node;
+}
+
+proto::Report& JobAttempt::Conclude() {
+  proto::Report& report = evidence_.report();
+  report.clear_mismatch();
+  report.clear_stall();
+  report.clear_stragglers();
+  AddFindings(report);
+  *report.mutable_verdict() = Decide(report);
+  return report;
+}
+
+void JobAttempt::Start(int port) {
+  was_started_ = true;
+  proto::CoordinatorMessage message = NewMessage();
+  proto::Start& start = *message.mutable_start();
+  start.set_world_size(world_size());
+  start.set_node_count(node_count());
+  start.set_master_port(port);
+  start.set_first_host_name(seats_[0].join.host_name());
+  start.set_first_node_ranks(seats_[0].join.ranks());
+  for (const auto& [node, position] : positions_) {
+    start.set_node(position);
+    start.set_first_rank(seats_[position].first_rank);
+    // The first node learns its own address from the second.
+    const Seat& witness = seats_[position == 0 && node_count() > 1 ? 1 : position];
+    start.set_master_addr(master_addr_.empty() ? witness.join.dialled_address() : master_addr_);
+    send_(node, message);
+  }
+  if (abort_.failure()) BroadcastAbort();  // A node was lost in between.
+}
+
+void JobAttempt::OnPulse(int position, const proto::Pulse& pulse) {
+  proto::Notice slow;
+  slow.set_event("straggler");
+  for (const proto::Straggler& straggler :
+       stragglers_.Add(pulse) | std::views::take(kStragglersNamed)) {
+    slow.add_lines(DescribeStraggler(straggler));
+  }
+  if (!slow.lines().empty()) Notify(std::move(slow));
+
+  const std::optional<proto::SurveyRequest> look = hangs_.OnPulse(position, pulse.quiet_ms());
+  if (!look) return;
+  surveys_.Request(*look, [this](absl::StatusOr<Surveys::Result> result) {
+    if (!result.ok()) result = Surveys::Result{.quiet_ms = 0};
+    HangWatch::Decision decision = hangs_.Judge(std::move(result->report), result->quiet_ms);
+    if (decision.notice) Notify(*std::move(decision.notice));
+    if (!decision.end_because) return;
+    proto::Failure failure;
+    failure.set_cause(*decision.end_because);
+    Fail(failure, now_);
+  });
+}
+
+void JobAttempt::End(int position, proto::Ended ended) {
+  abort_.Release(seats_[position].first_rank, seats_[position].join.ranks());
+  hangs_.NodeEnded(position);
+  evidence_.AddEnding(position, std::move(ended));
+  if (is_over()) surveys_.Close();
+}
+
+void JobAttempt::PublishChildCrash(const proto::ChildCrash& crash) {
+  proto::CoordinatorMessage message = NewMessage();
+  proto::Report& report = *message.mutable_report() = NewReport();
+  report.mutable_job()->set_still_running(true);
+  Explain(crash.explanation(), *report.add_nodes() = crash.node());
+  *report.mutable_verdict() = Decide(report);
+  if (report.verdict().kind() != proto::Verdict::NONE) send_(0, std::move(message));
+}
+
+void JobAttempt::AddFindings(proto::Report& report) const {
+  monitor_.AddFindings(report);
+  hangs_.AddFindings(report);
+  for (const proto::Straggler& straggler : stragglers_.Current())
+    *report.add_stragglers() = straggler;
+}
+
+proto::Report JobAttempt::NewReport() const {
+  proto::Report report;
+  report.set_format_version(kReportFormatVersion);
+  *report.mutable_job() = job_;
+  return report;
+}
+
+proto::CoordinatorMessage JobAttempt::NewMessage() const {
+  proto::CoordinatorMessage message;
+  message.set_attempt(job_.attempt());
+  return message;
+}
+
+void JobAttempt::Notify(proto::Notice notice) {
+  proto::CoordinatorMessage message = NewMessage();
+  *message.mutable_notice() = std::move(notice);
+  send_(0, std::move(message));
+}
+
+void JobAttempt::BroadcastAbort() {
+  proto::CoordinatorMessage message = NewMessage();
+  *message.mutable_abort() = *abort_.failure();
+  Broadcast(message);
+}
+
+void JobAttempt::Broadcast(const proto::CoordinatorMessage& message) {
+  for (const auto& [node, position] : positions_) send_(node, message);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,107 @@
+#ifndef RANKWATCH_LAUNCHER_COORDINATOR_JOB_ATTEMPT_H_
+#define RANKWATCH_LAUNCHER_COORDINATOR_JOB_ATTEMPT_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "launcher/coordinator/abort_broadcast.h"
+#include "launcher/coordinator/evidence_file.h"
+#include "launcher/coordinator/hang_watch.h"
+#include "launcher/coordinator/id_broker.h"
+#include "launcher/coordinator/rank_monitor.h"
+#include "launcher/coordinator/straggler_watch.h"
+#include "launcher/coordinator/surveys.h"
+
+namespace rankwatch {
+
+// Must not call back into the coordinator.
+using SendToNode = std::function<void(int node, proto::CoordinatorMessage)>;
+
+// One attempt across its nodes, from choosing a port until its report is whole, which may be after
+// the next has started. It spreads a failure, and gives the verdict. Not thread-safe.
+class JobAttempt {
+ public:
+  struct Seat {
+    int node;
+    proto::Join join;
+    int first_rank = 0;
+  };
+  struct Options {
+    proto::Job job;
+    std::vector<Seat> seats;  // Node 0 first.
+    HangWatch::Options hangs;
+    // Where all nodes are to look for the first; empty for where each reached the coordinator.
+    std::string master_addr;
+  };
+
+  // `broker` must outlive this.
+  JobAttempt(Options options, IdBroker& broker, SendToNode send, TimePoint now);
+  JobAttempt(const JobAttempt&) = delete;
+  JobAttempt& operator=(const JobAttempt&) = delete;
+
+  // Ignores nodes that have no seat, or have lost it.
+  void Handle(int node, proto::AgentMessage message, TimePoint now);
+  void NodeLost(int node, const std::string& why, TimePoint now);
+  void Fail(const proto::Failure& failure, TimePoint now);
+
+  // As in Coordinator.
+  absl::Status AwaitAbort(int rank, AbortBroadcast::Reply reply);
+  void RankDisconnected(int rank);
+  proto::RankUpdateReply Update(const proto::RankUpdate& update, TimePoint now);
+  void Survey(const proto::SurveyRequest& request,
+              const std::function<void(absl::StatusOr<proto::Report>)>& done);
+
+  bool Seats(int node) const { return positions_.contains(node); }
+  int node_count() const { return static_cast<int>(seats_.size()); }
+  int world_size() const { return job_.world_size(); }
+  int NodeOfRank(int rank) const;
+  bool all_started() const { return std::ssize(started_) == node_count(); }
+  // Whether it has not failed, and no rank has ended.
+  bool is_in_full_swing() const { return all_started() && !failed_at_ && !any_rank_ended_; }
+  bool is_over() const { return evidence_.all_ended(); }
+  bool is_explained() const { return evidence_.all_explained(); }
+  TimePoint started_at() const { return started_at_; }
+  std::optional<TimePoint> failed_at() const { return failed_at_; }
+
+  // Once it is over: the report, with the verdict that the evidence so far gives.
+  proto::Report& Conclude();
+
+ private:
+  void Start(int port);
+  void OnPulse(int position, const proto::Pulse& pulse);
+  void End(int position, proto::Ended ended);
+  void PublishChildCrash(const proto::ChildCrash& crash);
+  void AddFindings(proto::Report& report) const;
+  proto::Report NewReport() const;
+  proto::CoordinatorMessage NewMessage() const;
+  void Notify(proto::Notice notice);
+  void BroadcastAbort();
+  void Broadcast(const proto::CoordinatorMessage& message);
+
+  std::vector<Seat> seats_;
+  const proto::Job job_;
+  const std::string master_addr_;
+  IdBroker& broker_;
+  const SendToNode send_;
+  const TimePoint started_at_;
+  TimePoint now_;                 // Of the message that is being handled.
+  std::map<int, int> positions_;  // By node, without the lost.
+  std::set<int> started_;
+  bool was_started_ = false;
+  bool any_rank_ended_ = false;
+  std::optional<TimePoint> failed_at_;
+  RankMonitor monitor_;
+  HangWatch hangs_;
+  Surveys surveys_;
+  StragglerWatch stragglers_;
+  AbortBroadcast abort_;
+  EvidenceFile evidence_;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_COORDINATOR_JOB_ATTEMPT_H_

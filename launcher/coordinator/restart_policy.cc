@@ -1,0 +1,63 @@
+#include "launcher/coordinator/restart_policy.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "report/evidence.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr int kPointlessRepeats = 3;
+// Without steps, only a failure this early is known to have come before any progress.
+constexpr Duration kStartUp = 60s;
+constexpr int kMaxDoublings = 6;
+
+}  // namespace
+
+int RestartPolicy::CountRepeats(const proto::Report& report, Duration length) {
+  const proto::Verdict& verdict = report.verdict();
+  const proto::Rank* culprit = FirstCulprit(report);
+  std::optional<Failure> failure;
+  // The other kinds come from outside, and say nothing about the next attempt.
+  if ((verdict.kind() == proto::Verdict::CRASH || verdict.kind() == proto::Verdict::EXCEPTION) &&
+      culprit != nullptr) {
+    if (culprit->has_last_step()) {
+      failure = {verdict.signature(), culprit->last_step()};
+    } else if (length <= kStartUp) {
+      failure = {verdict.signature()};
+    }
+  }
+  repeats_ = failure && failure == last_failure_ ? repeats_ + 1 : 1;
+  last_failure_ = failure;
+  return repeats_;
+}
+
+RestartPolicy::Decision RestartPolicy::Decide(const proto::Report& report, Duration length) {
+  const proto::Rank* culprit = FirstCulprit(report);
+  // A program that cannot be executed will not be executable a moment later.
+  if (restarts_ == options_.max_restarts || (culprit != nullptr && !culprit->start_error().empty()))
+    return {};
+  int64_t step = -1;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (rank->declared_done())
+      return {.why_not = "not restarting: the job had declared itself done"};
+    if (rank->has_last_step()) step = std::max(step, rank->last_step());
+  }
+  if (CountRepeats(report, length) >= kPointlessRepeats && !options_.restarts_on_repeats) {
+    return {.why_not = absl::StrCat(
+                "stopping early: the same failure has come ", repeats_, " times in a row",
+                culprit->has_last_step() ? AtStep(*culprit) : " within a minute of the start",
+                ", so a restart would not help; --restart-on-repeats goes on regardless")};
+  }
+
+  const bool made_progress = step >= 0 ? step > furthest_step_ : length > kStartUp;
+  furthest_step_ = std::max(furthest_step_, step);
+  fruitless_attempts_ = made_progress || restarts_ == 0 ? 0 : fruitless_attempts_ + 1;
+  ++restarts_;
+  if (fruitless_attempts_ == 0) return {.restart = true};
+  return {.restart = true,
+          .pause = options_.backoff * (1 << std::min(fruitless_attempts_ - 1, kMaxDoublings))};
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,53 @@
+#ifndef RANKWATCH_LAUNCHER_COORDINATOR_RESTART_POLICY_H_
+#define RANKWATCH_LAUNCHER_COORDINATOR_RESTART_POLICY_H_
+
+#include <optional>
+#include <string>
+
+#include "base/clock.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Decides whether a failed attempt is followed by another, and after what pause. It reads no clock.
+class RestartPolicy {
+ public:
+  struct Options {
+    int max_restarts = 0;
+    Duration backoff = 1s;
+    bool restarts_on_repeats = false;
+  };
+  struct Decision {
+    bool restart = false;
+    Duration pause = {};
+    // For the user, where restarts were left and go unused.
+    std::string why_not;
+  };
+
+  explicit RestartPolicy(Options options) : options_(options) {}
+
+  // `report` has the verdict of an attempt that failed after `length`.
+  Decision Decide(const proto::Report& report, Duration length);
+
+ private:
+  struct Failure {
+    std::string signature;
+    std::optional<int64_t> step;
+
+    bool operator==(const Failure&) const = default;
+  };
+
+  // Returns how often in a row the job has failed in just this way.
+  int CountRepeats(const proto::Report& report, Duration length);
+
+  const Options options_;
+  int restarts_ = 0;
+  int fruitless_attempts_ = 0;  // In a row.
+  int64_t furthest_step_ = -1;
+  std::optional<Failure> last_failure_;
+  int repeats_ = 0;
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_COORDINATOR_RESTART_POLICY_H_

@@ -1,0 +1,28 @@
+#ifndef RANKWATCH_LAUNCHER_COORDINATOR_SILENCE_METER_H_
+#define RANKWATCH_LAUNCHER_COORDINATOR_SILENCE_METER_H_
+
+#include <utility>
+
+#include "base/clock.h"
+
+namespace rankwatch {
+
+// How long a peer has been silent, without the time in which we were suspended or starved
+// ourselves: its messages may then be waiting unread.
+class SilenceMeter {
+ public:
+  void Heard() { silence_ = {}; }
+
+  // Call at least once a second.
+  Duration Update(TimePoint now) {
+    return silence_ += RunningTime(now - std::exchange(last_update_, now));
+  }
+
+ private:
+  TimePoint last_update_ = Clock::now();
+  Duration silence_ = {};
+};
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_COORDINATOR_SILENCE_METER_H_

@@ -1,0 +1,36 @@
+// Addresses, of either family, as text.
+
+#ifndef RANKWATCH_LAUNCHER_HOST_NETWORK_H_
+#define RANKWATCH_LAUNCHER_HOST_NETWORK_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+
+namespace rankwatch {
+
+// The numeric addresses of a name, IPv4 first; empty if it has none. Blocks on DNS.
+std::vector<std::string> Resolve(const std::string& host);
+
+// Whether the address is one of this machine's.
+bool IsOwnAddress(const std::string& address);
+bool IsLoopback(const std::string& address);
+
+// The name of the interface that has the address; empty if none has.
+std::string InterfaceOf(const std::string& address);
+
+// A non-blocking TCP socket that listens at one address, or with an empty one at all.
+absl::StatusOr<UniqueFd> ListenOn(const std::string& address, int port);
+
+// "10.0.0.1:80" or "[::1]:80".
+std::string JoinHostAndPort(const std::string& host, int port);
+
+// The address in gRPC's name for a peer; empty if that is not on a network.
+std::string AddressOfPeer(std::string_view peer);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_LAUNCHER_HOST_NETWORK_H_

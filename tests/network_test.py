@@ -1,0 +1,152 @@
+"""Nodes in network namespaces of their own, whose names resolve nowhere."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.clusters import Cluster, kill_agent, script
+from tests.harness import ROOT, wait_until
+
+TOOLS = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+TRAIN = ROOT / "dist/bin/rankwatch-train"
+FIRST = "10.77.0.1"
+
+
+def system(*words):
+    subprocess.run(words, check=True, env=TOOLS)
+
+
+class Network:
+    """Three hosts on a bridge in the first, with no route to anywhere else."""
+
+    def __init__(self):
+        self.names = [f"rankwatch-test-{os.getpid()}-{node}" for node in range(3)]
+
+    def build(self):
+        for name in self.names:
+            system("ip", "netns", "add", name)
+            system("ip", "-n", name, "link", "set", "lo", "up")
+        first = ["ip", "-n", self.names[0]]
+        system(*first, "link", "add", "net0", "type", "bridge")
+        for node, name in enumerate(self.names):
+            if node > 0:
+                system(
+                    *first,
+                    "link",
+                    "add",
+                    f"to{node}",
+                    "type",
+                    "veth",
+                    "peer",
+                    "net0",
+                    "netns",
+                    name,
+                )
+                system(*first, "link", "set", f"to{node}", "master", "net0", "up")
+            system("ip", "-n", name, "address", "add", f"10.77.0.{node + 1}/24", "dev", "net0")
+            system("ip", "-n", name, "link", "set", "net0", "up")
+
+    def start(self, cluster, node, *flags, env=None):
+        name_host = [
+            "unshare",
+            "--uts",
+            "sh",
+            "-c",
+            'echo "$0" >/proc/sys/kernel/hostname && exec "$@"',
+        ]
+        under = [
+            shutil.which("ip", path=TOOLS["PATH"]),
+            "netns",
+            "exec",
+            self.names[node],
+            *name_host,
+            f"host-{node}",
+        ]
+        interfaces = {"GLOO_SOCKET_IFNAME": "", "UCX_NET_DEVICES": "net0", "UCX_TLS": "tcp,self"}
+        return cluster.start(node, *flags, under=under, env=interfaces | (env or {}))
+
+    def cut_off(self, node):
+        rules = "add table inet cut"
+        for hook in ("input", "output"):
+            chain = f"type filter hook {hook} priority 0; policy drop;"
+            rules += f"; add chain inet cut {hook} {{ {chain} }}"
+        system("ip", "netns", "exec", self.names[node], "nft", rules)
+
+    def reconnect(self, node):
+        system("ip", "netns", "exec", self.names[node], "nft", "delete table inet cut")
+
+
+@pytest.fixture
+def network():
+    if os.geteuid() != 0 or not all(
+        shutil.which(tool, path=TOOLS["PATH"]) for tool in ("ip", "nft")
+    ):
+        pytest.skip("network namespaces need root, iproute2 and nftables")
+    network = Network()
+    try:
+        network.build()
+    except subprocess.CalledProcessError:
+        pytest.skip("this machine does not allow network namespaces")
+    else:
+        yield network
+    finally:
+        for name in network.names:
+            subprocess.run(["ip", "netns", "delete", name], check=False, env=TOOLS)
+
+
+def test_ranks_get_the_address_and_the_interface_of_the_live_connection(space, network):
+    source = "echo $MASTER_ADDR $GLOO_SOCKET_IFNAME"
+    cluster = Cluster(space, 3, "sh", "-c", source, address=FIRST, static=False)
+    jobs = [network.start(cluster, node) for node in range(3)]
+    assert [job.finish(0).stdout for job in jobs] == [f"{FIRST} net0\n"] * 3
+
+
+def test_a_partition_is_a_lost_node_on_both_sides_and_the_node_can_come_back(space, network):
+    cluster = Cluster(
+        space, 3, "--node-timeout", 2, "--max-restarts", 1, script(space), address=FIRST
+    )
+    jobs = [network.start(cluster, node) for node in range(3)]
+    jobs[2].expect("up 0")
+    network.cut_off(2)
+    assert "node host-0 was lost" in jobs[2].finish(1).stderr
+    jobs[0].expect("node host-2 was lost, with rank 2", stream="stderr")
+    network.reconnect(2)
+    space.touch("go1")
+    jobs[2] = network.start(cluster, 2)
+    assert [job.finish(0).stdout.split("\n")[-2] for job in jobs] == [
+        f"up 1 {r} 3" for r in range(3)
+    ]
+
+
+def train(space, network, *flags):
+    words = [TRAIN, "embedding", "--steps", 300, "--checkpoint-every", 20, "--output", "weights"]
+    cluster = Cluster(space, 2, "-n", 2, *flags, *words, "--checkpoint-dir", "saved", address=FIRST)
+    return cluster, [network.start(cluster, node) for node in range(2)]
+
+
+def test_training_over_ucc_survives_a_killed_agent_with_the_same_weights(space, network):
+    for job in train(space, network)[1]:
+        job.finish(0)
+    clean = (space.folder / "host0/weights").read_bytes()
+    shutil.rmtree(space.folder / "host0")
+
+    cluster, (first, second) = train(
+        space, network, "--max-restarts", 1, "--inject", "hang:rank=2,step=150"
+    )
+    wait_until(lambda: list(space.folder.glob("host0/saved/*140.safetensors")), "a checkpoint")
+    kill_agent(second)
+    first.expect("node host-1 was lost", stream="stderr")
+    assert "aborted and drained" in first.expect(r"ranks 0-1 .*", stream="stderr")[0]
+    network.start(cluster, 1).finish(0)
+    assert "resumed from step 140" in first.finish(0).stdout + first.stderr
+    assert (space.folder / "host0/weights").read_bytes() == clean
+
+
+def test_ranks_that_are_cut_off_from_the_coordinator_abort_and_drain(space, network):
+    _, jobs = train(space, network, "--node-timeout", 2, "--inject", "hang:rank=0,step=30")
+    wait_until(lambda: list(space.folder.glob("host0/saved/*20.safetensors")), "a checkpoint")
+    network.cut_off(1)
+    assert jobs[0].finish(1).verdict() == ("NODE_LOST", [2, 3])
+    assert "aborted and drained" in jobs[1].finish(1).stderr
