@@ -21,6 +21,8 @@ constexpr std::string_view kStoppedBy = "the job was stopped by ";
 constexpr int kChildCrashesShown = 5;
 // The symbolizers would take the cores that the ranks need to drain.
 constexpr Duration kDrainHeadStart = 100ms;
+// And those that the next attempt needs to reach its first step.
+constexpr Duration kRestartHeadStart = 600ms;
 
 }  // namespace
 
@@ -319,7 +321,8 @@ void Attempt::TearDown() {
   if (!failed_) return;
   explanation_due_ = true;
   const bool any_draining = std::ranges::any_of(ledger_.node().ranks(), &proto::Rank::has_runtime);
-  explain_ = services_.loop.After(any_draining ? kDrainHeadStart : 0s, [this] { Explain(); });
+  const Duration delay = MayRestart() ? kRestartHeadStart : any_draining ? kDrainHeadStart : 0s;
+  explain_ = services_.loop.After(delay, [this] { Explain(); });
   if (hurry_) Hurry();
 }
 
@@ -334,8 +337,12 @@ void Attempt::Explain() {
                      });
 }
 
+bool Attempt::MayRestart() const {
+  return stop_signal_ == 0 && number_ < services_.spec.max_restarts;
+}
+
 void Attempt::End() {
-  Explain();
+  if (!MayRestart()) Explain();
   launcher_.FinishOutput();
   shim_.reset();
   resources_.reset();

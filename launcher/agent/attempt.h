@@ -44,7 +44,7 @@ class Attempt {
   void Hurry();
 
   // Whether there is nothing left to tell the coordinator.
-  bool finished() const { return phase_ == Phase::kEnded && !explainer_; }
+  bool finished() const { return phase_ == Phase::kEnded && !explanation_due_ && !explainer_; }
 
  private:
   enum class Phase { kRunning, kCapturing, kTearingDown, kEnded };
@@ -66,6 +66,7 @@ class Attempt {
   void TearDown();
   // Starts the explainer, if that is due.
   void Explain();
+  bool MayRestart() const;
   void End();
   void HandOverEvidence();
   Redactor MakeRedactor() const;
