@@ -7,7 +7,8 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launchers import PYTHON, TORCHRUN, Launcher, require, running
@@ -53,37 +54,39 @@ def blamed_by_torchrun(output: str, _: Path) -> list[int]:
     return [int(rank) for rank in re.findall(r"(?s)Root Cause.*?rank +: (\d+)", output)]
 
 
+def trial(seed: int) -> tuple[str, dict[str, bool]]:
+    """Returns the fault, and whether each launcher named its rank and no other."""
+    fault = FAULTS[seed % len(FAULTS)]
+    dice = random.Random(seed)
+    rank, step = dice.randrange(RANKS), dice.randrange(40)
+    program = ["env", "SUM_BY_HAND=1", PYTHON, DDP, fault, str(rank), str(step), GLOO_TIMEOUT]
+    right = {}
+    for launcher, judge in ((OURS, blamed_by_rankwatch), (TORCHRUN, blamed_by_torchrun)):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            running(launcher, RANKS, program, Path(folder)) as job,
+        ):
+            output = job.finish()
+            blamed = judge(output, Path(folder))
+        right[launcher.name] = blamed == [rank]
+        print(
+            f"seed {seed}: {fault} of rank {rank} at step {step}: {launcher.name} blames {blamed}"
+        )
+        print(output if launcher is OURS and blamed != [rank] else "", end="", flush=True)
+    return fault, right
+
+
 def culprits(first_seed: int, runs: int) -> None:
-    judges: dict[str, tuple[Launcher, Callable[[str, Path], list[int]]]] = {
-        "rankwatch": (OURS, blamed_by_rankwatch),
-        "torchrun": (TORCHRUN, blamed_by_torchrun),
-    }
     right: Counter[tuple[str, str]] = Counter()
     staged: Counter[str] = Counter()
-    for seed in range(first_seed, first_seed + runs):
-        fault = FAULTS[seed % len(FAULTS)]
-        dice = random.Random(seed)
-        rank, step = dice.randrange(RANKS), dice.randrange(40)
-        staged[fault] += 1
-        for name, (launcher, judge) in judges.items():
-            program = [PYTHON, DDP, fault, str(rank), str(step), GLOO_TIMEOUT]
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                running(launcher, RANKS, program, Path(folder)) as job,
-            ):
-                output = job.finish()
-                blamed = judge(output, Path(folder))
-            right[name, fault] += blamed == [rank]
-            print(
-                f"seed {seed}: {fault} of rank {rank} at step {step}: {name} blames {blamed}",
-                flush=True,
-            )
-            if launcher is OURS and blamed != [rank]:
-                print(output)
+    with ThreadPoolExecutor(2) as pool:
+        for fault, scores in pool.map(trial, range(first_seed, first_seed + runs)):
+            staged[fault] += 1
+            right.update((name, fault) for name, is_right in scores.items() if is_right)
     print("| Fault | Runs | rankwatch | torchrun |\n|---|---|---|---|")
     for fault, count in staged.items():
         print(f"| {fault} | {count} | {right['rankwatch', fault]} | {right['torchrun', fault]} |")
-    totals = [sum(right[name, fault] for fault in staged) for name in judges]
+    totals = [sum(right[name, fault] for fault in staged) for name in ("rankwatch", "torchrun")]
     print(f"| all | {runs} | {totals[0]} | {totals[1]} |")
 
 

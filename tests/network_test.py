@@ -19,34 +19,22 @@ def system(*words):
 
 
 class Network:
-    """Three hosts on a bridge in the first, with no route to anywhere else."""
+    """Three hosts and a switch, with no route to anywhere else."""
 
     def __init__(self):
-        self.names = [f"rankwatch-test-{os.getpid()}-{node}" for node in range(3)]
+        self.names = [f"rankwatch-test-{os.getpid()}-{part}" for part in (0, 1, 2, "switch")]
 
     def build(self):
         for name in self.names:
             system("ip", "netns", "add", name)
-            system("ip", "-n", name, "link", "set", "lo", "up")
-        first = ["ip", "-n", self.names[0]]
-        system(*first, "link", "add", "net0", "type", "bridge")
-        for node, name in enumerate(self.names):
-            if node > 0:
-                system(
-                    *first,
-                    "link",
-                    "add",
-                    f"to{node}",
-                    "type",
-                    "veth",
-                    "peer",
-                    "net0",
-                    "netns",
-                    name,
-                )
-                system(*first, "link", "set", f"to{node}", "master", "net0", "up")
+        switch = ["ip", "-n", self.names[-1], "link"]
+        system(*switch, "add", "bridge0", "up", "type", "bridge")
+        for node, name in enumerate(self.names[:-1]):
+            system(*switch, "add", f"to{node}", "type", "veth", "peer", "net0", "netns", name)
+            system(*switch, "set", f"to{node}", "master", "bridge0", "up")
             system("ip", "-n", name, "address", "add", f"10.77.0.{node + 1}/24", "dev", "net0")
-            system("ip", "-n", name, "link", "set", "net0", "up")
+            for interface in ("lo", "net0"):
+                system("ip", "-n", name, "link", "set", interface, "up")
 
     def start(self, cluster, node, *flags, env=None):
         name_host = [

@@ -17,9 +17,6 @@ import compile_commands
 
 ROOT = compile_commands.ROOT
 ENVIRONMENT_FILE = "tools/environments/lint.yml"
-LIBRARY_HEADERS = ["algorithm", "chrono", "condition_variable", "deque", "filesystem", "functional"]
-LIBRARY_HEADERS += ["list", "map", "mutex", "ranges", "set", "thread", "absl/status/statusor.h"]
-LIBRARY_HEADERS += ["absl/strings/str_format.h", "google/protobuf/struct.pb.h"]
 
 
 def output_of(*command: str) -> str:
@@ -79,7 +76,7 @@ def clang_tidy_passes() -> bool:
     with tempfile.TemporaryDirectory() as folder:
         # Most of clang-tidy's time would go into parsing the same library headers again.
         header = Path(folder, "libraries.h")
-        header.write_text("".join(f"#include <{name}>\n" for name in LIBRARY_HEADERS))
+        header.write_text((ROOT / "tools/libraries.h").read_text())
         precompile = [
             *flags,
             "--no-default-config",

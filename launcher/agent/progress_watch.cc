@@ -64,6 +64,9 @@ void ProgressWatch::Tick() {
     next_pulse_ = last_look_ + pulse_interval;
     proto::Pulse pulse;
     pulse.set_quiet_ms(ToMilliseconds(quiet_));
+    const int64_t step =
+        std::ranges::max(ranks_, {}, [](const Rank& rank) { return rank.mark.step; }).mark.step;
+    if (step >= 0) pulse.set_step(step);
     EndStretch(pulse);
     on_pulse_(std::move(pulse));
   }

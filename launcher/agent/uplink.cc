@@ -222,7 +222,7 @@ void Uplink::OnEnded(const absl::Status& status) {
   const std::string refused =
       absl::StrCat("the coordinator at ", JoinHostAndPort(spec.cluster->host, spec.cluster->port),
                    " refused this node: ");
-  if (absl::StrContains(status.message(), "CERTIFICATE_VERIFY_FAILED")) {
+  if (absl::StrContains(status.message(), "certificate verify failed")) {
     return handlers_.on_lost(absl::StrCat(refused, "its token differs from ours; ",
                                           spec.cluster->token_hint.empty()
                                               ? "give all nodes the same token"

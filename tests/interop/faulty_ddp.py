@@ -1,6 +1,8 @@
 """A small DDP job that knows nothing of rankwatch, in which one rank commits a fault.
 
 Usage: faulty_ddp.py FAULT RANK STEP [GLOO_TIMEOUT]
+
+With SUM_BY_HAND set, it does without the DDP wrapper, whose imports take most of a short run.
 """
 
 import atexit
@@ -84,7 +86,12 @@ def commit_fault():
 
 
 def train():
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+    model = torch.nn.Linear(8, 1)
+    if "SUM_BY_HAND" in os.environ:
+        model.weight.register_post_accumulate_grad_hook(lambda weight: dist.all_reduce(weight.grad))
+        dist.barrier()
+    else:
+        model = torch.nn.parallel.DistributedDataParallel(model)
     # Only now, since ranks can be seconds apart while they import.
     dist.distributed_c10d._set_pg_timeout(TIMEOUT)
     loader = torch.utils.data.DataLoader(Samples(), num_workers=FAULT == "loader_segfault")
