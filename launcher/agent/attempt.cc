@@ -129,7 +129,10 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
     signal.set_ends_job(true);
     ledger_.LauncherGotSignal(signal, when);
     stop_signal_ = signal.number();
-    Tell([](proto::AgentMessage& message) { message.set_stop(true); });
+    Tell([this](proto::AgentMessage& message) {
+      message.mutable_stop()->set_signal(stop_signal_);
+      message.mutable_stop()->set_whole_job(true);
+    });
     return Fail(absl::StrCat(kStoppedBy, SignalName(stop_signal_)));
   }
   if (!rank.has_failed_at_ms()) return Advance();
