@@ -39,6 +39,10 @@ Injector::Injector(const Services& services, Ledger& ledger, ProgressBoard* prog
 
 void Injector::Strike(Staged& staged) {
   const proto::Rank& rank = ledger_.rank(staged.local_rank);
+  if (rank.pid() == 0) {  // It is waiting for the imports of --preload.
+    staged.timer = services_.loop.After(100ms, [this, &staged] { Strike(staged); });
+    return;
+  }
   if (!ledger_.IsAlive(staged.local_rank) || rank.has_stopped_at_ms()) return;
   staged.happened = true;
   switch (staged.injection.fault) {

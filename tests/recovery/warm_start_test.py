@@ -208,6 +208,12 @@ sys.exit(1 - attempt)
     assert re.findall(COLD + "(.*)", job.stderr) == ([why] if why else [])
 
 
+def test_a_fault_that_falls_due_during_the_imports_waits_for_its_rank(space):
+    flags = ["--inject", "kill:rank=1,after=0.1s"]
+    job = run(space, "signal.pause()", *flags, heavy="import time; time.sleep(0.3)")
+    assert job.finish(137).verdict() == ("KILLED", [1])
+
+
 def test_a_stop_during_the_imports_starts_no_rank(space):
     job = run(space, "touch('ran')", heavy="import time; open('busy', 'w'); time.sleep(300)")
     wait_until((space.folder / "busy").exists, "the import")
