@@ -12,10 +12,10 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "launcher/cli/flag_values.h"
-#include "launcher/cluster/host_port.h"
 #include "launcher/cluster/node_list.h"
 #include "launcher/cluster/scheduler.h"
 #include "launcher/cluster/token.h"
+#include "launcher/host/network.h"
 
 namespace rankwatch {
 namespace {
@@ -195,7 +195,7 @@ std::string DescribePlace(std::string_view source, const Cluster& cluster) {
       "from ", source, ": this is ",
       cluster.node_rank ? absl::StrCat("node ", *cluster.node_rank, " of ") : "one of ",
       cluster.min_nodes == cluster.max_nodes ? "" : absl::StrCat(cluster.min_nodes, " to "),
-      cluster.max_nodes, " nodes, which meet at ", JoinHostPort(cluster.host, cluster.port));
+      cluster.max_nodes, " nodes, which meet at ", JoinHostAndPort(cluster.host, cluster.port));
 }
 
 absl::Status ReadSeveralNodes(const RunFlags& flags, const std::optional<Task>& task,

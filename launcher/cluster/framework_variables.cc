@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "launcher/cluster/host_port.h"
+#include "launcher/host/network.h"
 
 namespace rankwatch {
 namespace {
@@ -17,7 +17,7 @@ constexpr size_t kMaxValueBytes = 127 << 10;
 std::string PaddleEndpoint(const RankPlace& place, int rank) {
   const int node = rank / place.local_size;
   const int port = (place.store_port - 1 + rank % place.local_size) % UINT16_MAX + 1;
-  return JoinHostPort(node == 0 ? place.store_host : absl::StrCat("n", node, ".invalid"), port);
+  return JoinHostAndPort(node == 0 ? place.store_host : absl::StrCat("n", node, ".invalid"), port);
 }
 
 std::string PaddleEndpoints(const RankPlace& place) {
@@ -46,7 +46,7 @@ void AddPaddleVariables(const RankPlace& place, Environment& environment) {
 }
 
 void AddJaxVariables(const RankPlace& place, Environment& environment) {
-  environment["JAX_COORDINATOR_ADDRESS"] = JoinHostPort(place.store_host, place.store_port);
+  environment["JAX_COORDINATOR_ADDRESS"] = JoinHostAndPort(place.store_host, place.store_port);
   environment["OMPI_COMM_WORLD_SIZE"] = absl::StrCat(place.world_size);
   environment["OMPI_COMM_WORLD_RANK"] = absl::StrCat(place.rank);
   environment["OMPI_COMM_WORLD_LOCAL_RANK"] = absl::StrCat(place.device);
