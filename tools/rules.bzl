@@ -12,6 +12,11 @@ NEEDS_INTEROP = select({
     "//conditions:default": ["//tools:impossible"],
 })
 
+_NEEDS_FRAMEWORKS = select({
+    "//tools:frameworks": [],
+    "//conditions:default": ["//tools:impossible"],
+})
+
 def proto_cc_library(name, src, deps = [], grpc = False, **kwargs):
     """Compiles one .proto file to C++.
 
@@ -142,7 +147,7 @@ def python_binary(name, src, data = [], **kwargs):
         **kwargs
     )
 
-def end_to_end_test(name, data = [], tags = [], interop = False, size = "medium"):
+def end_to_end_test(name, data = [], tags = [], interop = False, frameworks = False, size = "medium"):
     """Runs NAME.py with pytest against //:dist.
 
     Args:
@@ -150,6 +155,7 @@ def end_to_end_test(name, data = [], tags = [], interop = False, size = "medium"
       data: what it needs besides the harness and the launcher.
       tags: more tags.
       interop: whether it needs PyTorch or MPI, and so runs only under --config=interop.
+      frameworks: likewise for --config=frameworks.
       size: as for any test.
     """
     source = "{}/{}.py".format(native.package_name(), name)
@@ -160,5 +166,5 @@ def end_to_end_test(name, data = [], tags = [], interop = False, size = "medium"
         data = data + [name + ".py", "//:dist", "//tests:harness"],
         # Unsandboxed, as users run it: the sandbox has a process tree and a /dev/shm of its own.
         tags = tags + ["grpc", "no-sandbox"],
-        target_compatible_with = NEEDS_INTEROP if interop else [],
+        target_compatible_with = NEEDS_INTEROP if interop else _NEEDS_FRAMEWORKS if frameworks else [],
     )

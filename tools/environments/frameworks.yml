@@ -1,0 +1,15 @@
+# The training frameworks that --config=frameworks runs unmodified.
+name: rankwatch-frameworks
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - accelerate=1
+  - lightning=2
+  - numpy=2
+  - pip
+  - python=3.13
+  - pytorch-cpu=2.14
+  - pip:
+      - jax==0.12.*
+      - paddlepaddle==3.3.*
