@@ -18,7 +18,7 @@ from pathlib import Path
 
 libc = ctypes.CDLL(None)
 libc.getenv.restype = ctypes.c_char_p
-BY_RUN = re.compile("JOB_MARK|MASTER_PORT|TORCHELASTIC_(RUN_ID|ERROR_FILE)|RANKWATCH_[CPS].*")
+BY_RUN = re.compile("JOB_MARK|TORCHELASTIC_(RUN_ID|ERROR_FILE)|RANKWATCH_[CPS].*")
 
 
 def descriptor(number):

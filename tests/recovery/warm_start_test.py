@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.clusters import free_port
 from tests.harness import ROOT, assert_in_order, proc_file, python_calls, wait_until
 
 PYTHONS = os.environ.get("RANKWATCH_TEST_PYTHONS", sys.executable).split(":")
@@ -41,7 +42,8 @@ def test_a_warm_rank_sees_what_a_cold_one_does(space, python, program):
     (space.folder / "site/heavy.py").write_text("print('imported')")
     if "-m" in program:
         (space.folder / "site/sitecustomize.py").write_text("import os; os.umask(0o27)")
-    words = ["-n", 2, "--max-restarts", 1, *program, "a b", "", b"\xff=${local_rank}"]
+    words = ["-n", 2, "--max-restarts", 1, "--master-port", free_port()]
+    words += [*program, "a b", "", b"\xff=${local_rank}"]
     limit = ["sh", "-c", 'ulimit -Sn 500 && exec "$@"', "sh"]
 
     def observe(*flags):
