@@ -52,13 +52,14 @@ def measure(chaos):
     return min(counts), int(re.search(rb"RssAnon:\s+(\d+)", proc_file(agent, "status"))[1])
 
 
-def own_segments(job):
+def own_segments(job, older):
     pids = {str(event.get("pid")) for event in job.first.events()}
-    return [name for name in os.listdir("/dev/shm") if pids & set(re.findall(r"\d+", name))]
+    return [name for name in set(os.listdir("/dev/shm")) - older if pids & set(re.findall(r"\d+", name))]
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_soak(space, nodes):
+    older_segments = set(os.listdir("/dev/shm"))  # A long run reuses their makers' pids.
     saving = ["--checkpoint-dir", "saved", "--checkpoint-every", 3]
     job = Training(space, nodes, "--steps", 10**9, *saving)
     chaos = Chaos(job, random.Random(f"{SEED} {nodes}"), space.folder / "saved")
@@ -89,7 +90,7 @@ def test_soak(space, nodes):
         launcher.signal(signal.SIGTERM)
     job.finish(143)
     assert not [launcher.processes() for launcher in job.lost if launcher.processes()]
-    assert not own_segments(job)
+    assert not own_segments(job, older_segments)
     assert names_in(space.folder) == ["rankwatch-logs", "saved"]
     saved = names_in(space.folder / "saved")
     assert all(re.fullmatch(r"step-\d+\.safetensors", name) for name in saved), saved
