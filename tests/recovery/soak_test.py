@@ -54,7 +54,9 @@ def measure(chaos):
 
 def own_segments(job, older):
     pids = {str(event.get("pid")) for event in job.first.events()}
-    return [name for name in set(os.listdir("/dev/shm")) - older if pids & set(re.findall(r"\d+", name))]
+    return [
+        name for name in set(os.listdir("/dev/shm")) - older if pids & set(re.findall(r"\d+", name))
+    ]
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
