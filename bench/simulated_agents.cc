@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/coordinator_link.h"
 #include "launcher/coordinator/membership.h"
+#include "report/shared_stacks.h"
 
 namespace rankwatch {
 namespace {
@@ -168,6 +169,7 @@ class Simulation {
       culprit.mutable_ending()->set_signal(11);
       culprit.mutable_process()->mutable_fault()->mutable_signal()->set_number(11);
     }
+    StackSharer().Share(evidence);  // As an agent does.
     links_[node]->Send(std::exchange(message, {}));
     *message.mutable_explanation() = explanation_;
     links_[node]->Send(std::move(message));

@@ -12,7 +12,6 @@
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "report/evidence.h"
-#include "report/json_report.h"
 #include "report/merged_stacks.h"
 #include "report/overview.h"
 #include "report/resources.h"
@@ -33,7 +32,6 @@ std::string DescribeSignal(const proto::Signal& signal) {
 class FullReportWriter {
  public:
   std::string Write(const proto::Report& report) {
-    is_large_ = report.job().world_size() > kLargeJobRanks;
     WriteJob(report.job());
     for (const proto::Node& node : report.nodes()) WriteNode(node);
     if (report.job().world_size() > 1 && !report.job().still_running()) {
@@ -180,6 +178,7 @@ class FullReportWriter {
     }
     for (const std::string& gap : process.gaps()) Line(depth, "missing: ", gap);
     for (const proto::Thread& thread : process.threads()) WriteThread(process, thread, depth);
+    if (process.has_same_stack_as_rank()) return;
     for (const proto::Module& module : process.modules()) {
       modules_.insert(absl::StrCat(module.path(), "  build id ",
                                    module.build_id().empty() ? "none" : module.build_id(),
@@ -192,12 +191,8 @@ class FullReportWriter {
     if (process.has_fault() && process.fault().tid() == thread.tid()) title += ", crashed";
     if (!thread.state().empty()) absl::StrAppend(&title, ", state ", thread.state());
     if (!thread.wait_channel().empty()) absl::StrAppend(&title, " in ", thread.wait_channel());
-    // In a large job, ranks that spin in one function must not each get a stack.
-    const bool is_brief = is_large_ && process.threads_size() == 1 && !process.has_fault();
-    const auto [alike, is_new_shape] =
-        first_thread_like_.try_emplace(HashStack(process, thread), thread.tid());
-    if (is_brief && !is_new_shape)
-      return Line(depth, title, ": same stack as thread ", alike->second);
+    if (process.has_same_stack_as_rank())
+      return Line(depth, title, ": same stack as rank ", process.same_stack_as_rank());
     const auto [first, is_new] =
         first_thread_with_.try_emplace(FullStack(process, thread), thread.tid());
     if (!is_new && !thread.frames().empty()) {
@@ -211,8 +206,6 @@ class FullReportWriter {
   std::string text_;
   std::map<std::vector<std::string>, int> first_thread_with_;
   std::map<std::vector<std::string>, int> first_rank_with_;
-  std::map<uint64_t, int> first_thread_like_;
-  bool is_large_ = false;
   std::set<std::string> modules_;
   std::set<int> lost_;  // Nothing is known of these ranks.
 };

@@ -1,59 +1,12 @@
 #include "report/json_report.h"
 
-#include <unordered_map>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "google/protobuf/json/json.h"
-#include "report/stack_text.h"
+#include "report/shared_stacks.h"
 
 namespace rankwatch {
-namespace {
-
-void ShareStacks(proto::Node& node, std::unordered_map<uint64_t, int>& first_with_stack) {
-  for (proto::Rank& rank : *node.mutable_ranks()) {
-    const proto::Process& process = rank.process();
-    if (process.has_fault() || process.threads().empty() ||
-        process.threads(0).tid() != process.pid())
-      continue;
-    const auto [first, is_new] =
-        first_with_stack.try_emplace(HashStack(process, process.threads(0)), rank.rank());
-    if (is_new || process.threads_size() > 1) continue;
-    proto::Process brief;
-    brief.set_pid(process.pid());
-    brief.set_name(process.name());
-    brief.set_resident_memory(process.resident_memory());
-    brief.set_same_stack_as_rank(first->second);
-    rank.mutable_process()->Swap(&brief);
-  }
-}
-
-absl::Status RestoreSharedStacks(proto::Report& report) {
-  constexpr size_t kMaxRestoredBytes = size_t{1} << 30;
-  size_t restored_bytes = 0;
-  std::unordered_map<int, const proto::Process*> with_stack;
-  for (proto::Node& node : *report.mutable_nodes()) {
-    for (proto::Rank& rank : *node.mutable_ranks()) {
-      if (!rank.process().threads().empty()) with_stack[rank.rank()] = &rank.process();
-      if (!rank.process().has_same_stack_as_rank() || !rank.process().threads().empty()) continue;
-      proto::Process& process = *rank.mutable_process();
-      const auto first = with_stack.find(process.same_stack_as_rank());
-      if (first == with_stack.end())
-        return absl::InvalidArgumentError(
-            absl::StrCat("it is damaged: rank ", rank.rank(), " refers to no stack"));
-      process.clear_same_stack_as_rank();
-      *process.mutable_modules() = first->second->modules();
-      (*process.add_threads() = first->second->threads(0)).set_tid(process.pid());
-      if ((restored_bytes += process.SpaceUsedLong()) > kMaxRestoredBytes) {
-        return absl::InvalidArgumentError("its stacks take more than the limit of 1 GiB");
-      }
-    }
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message) {
   std::string json;
@@ -66,21 +19,8 @@ absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message)
 }
 
 absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report) {
-  if (report.job().world_size() <= kLargeJobRanks) return RenderJson(report);
-  // A node at a time, so that there is never a second copy of all the stacks.
-  proto::Report brief;
-  brief.set_format_version(report.format_version());
-  *brief.mutable_verdict() = report.verdict();
-  *brief.mutable_job() = report.job();
-  if (report.has_mismatch()) *brief.mutable_mismatch() = report.mismatch();
-  if (report.has_stall()) *brief.mutable_stall() = report.stall();
-  if (report.has_silence()) *brief.mutable_silence() = report.silence();
-  *brief.mutable_stragglers() = report.stragglers();
-  *brief.mutable_same_failures() = report.same_failures();
-  std::unordered_map<uint64_t, int> first_with_stack;
-  for (const proto::Node& node : report.nodes())
-    ShareStacks(*brief.add_nodes() = node, first_with_stack);
-  return RenderJson(brief);
+  return report.job().world_size() > kLargeJobRanks ? RenderJson(WithoutSharedStacks(report))
+                                                    : RenderJson(report);
 }
 
 absl::Status ParseJson(std::string_view json, google::protobuf::Message& message) {

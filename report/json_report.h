@@ -12,9 +12,6 @@ namespace rankwatch {
 // Changes only when an older reader would misread a report; added fields do not count.
 inline constexpr int kReportFormatVersion = 1;
 
-// In a job of more ranks, bystanders that look alike are kept in brief.
-inline constexpr int kLargeJobRanks = 256;
-
 // A report, or any other file of ours that is a message in the JSON mapping.
 absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message);
 

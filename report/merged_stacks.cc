@@ -43,12 +43,22 @@ std::vector<StackGroup> GroupByStack(const proto::Report& report, bool all_threa
   std::ranges::sort(ranks, {}, &proto::Rank::rank);
   std::vector<StackGroup> groups;
   std::unordered_map<uint64_t, size_t> indices;
+  // Once for each stack that a large job's ranks share.
+  std::unordered_map<int, uint64_t> hashes;
+  const auto hash_first = [&](const proto::Rank& rank) {
+    const proto::Process& process = rank.process();
+    const auto [entry, is_new] = hashes.try_emplace(
+        process.has_same_stack_as_rank() ? process.same_stack_as_rank() : rank.rank());
+    if (is_new) entry->second = HashStack(process, process.threads(0));
+    return entry->second;
+  };
   for (const proto::Rank* rank : ranks) {
     const proto::Process& process = rank->process();
     for (int i = 0; i < ThreadsToShow(process, all_threads); ++i) {
       const proto::Thread& thread = process.threads(i);
       if (thread.frames().empty()) continue;
-      const auto [entry, is_new] = indices.try_emplace(HashStack(process, thread), groups.size());
+      const auto [entry, is_new] = indices.try_emplace(
+          i == 0 ? hash_first(*rank) : HashStack(process, thread), groups.size());
       if (is_new) groups.push_back({.process = &process, .thread = &thread});
       std::vector<int>& members = groups[entry->second].ranks;
       if (members.empty() || members.back() != rank->rank()) members.push_back(rank->rank());

@@ -21,6 +21,7 @@
 #include "launcher/agent/uplink.h"
 #include "launcher/host/ports.h"
 #include "launcher/output/live_job.h"
+#include "report/shared_stacks.h"
 
 namespace rankwatch {
 namespace {
@@ -166,6 +167,8 @@ class Agent {
 
   void Tell(proto::AgentMessage message) {
     if (local_report_) local_report_->Add(message);
+    if (message.has_ended() && start_.world_size() > kLargeJobRanks)
+      StackSharer().Share(*message.mutable_ended()->mutable_evidence());
     if (!why_lost_) return uplink_.Send(std::move(message));
     if (message.has_stopping()) uplink_.CutOffRanks();
     FinishAlone();

@@ -4,8 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "report/json_report.h"
-#include "report/stack_text.h"
 #include "report/symbols.h"
 
 namespace rankwatch {
@@ -13,8 +11,6 @@ namespace {
 
 // The quickest of these shows the offset best, and older ones would hide a clock's drift.
 constexpr size_t kDelaysKept = 8;
-constexpr int kWholeCopiesOfAStack = 2;
-constexpr int kRecentEntriesKept = 3;
 
 // Every field whose name ends in at_ms. Stacks have none, and are most of the evidence.
 void ShiftTimes(int64_t offset_ms, google::protobuf::Message& message) {
@@ -40,13 +36,6 @@ void ShiftTimes(int64_t offset_ms, google::protobuf::Message& message) {
   }
 }
 
-// Swapped into a new one, since a repeated field keeps the memory of what it has lost.
-template <typename Entries>
-void KeepLast(Entries& entries) {
-  Entries last(entries.end() - std::min(entries.size(), kRecentEntriesKept), entries.end());
-  entries.Swap(&last);
-}
-
 }  // namespace
 
 EvidenceFile::EvidenceFile(proto::Report blank, int node_count) : report_(std::move(blank)) {
@@ -65,7 +54,7 @@ void EvidenceFile::AddEnding(int position, proto::Ended ended) {
   if (!ended_.insert(position).second) return;
   proto::Node& node = *report_.mutable_nodes(position);
   node.Swap(ended.mutable_evidence());
-  if (report_.job().world_size() > kLargeJobRanks) Condense(node);
+  if (report_.job().world_size() > kLargeJobRanks) sharer_.Share(node);
   if (const auto delays = delays_ms_.extract(position); delays && !node.lost()) {
     node.set_clock_offset_ms(std::ranges::min(delays.mapped()));
     ShiftTimes(node.clock_offset_ms(), node);
@@ -84,22 +73,6 @@ void EvidenceFile::ApplyExplanation(int position) {
   if (const auto explanation = early_explanations_.extract(position)) {
     Explain(explanation.mapped(), *report_.mutable_nodes(position));
     unexplained_.erase(position);
-  }
-}
-
-void EvidenceFile::Condense(proto::Node& node) {
-  for (proto::Rank& rank : *node.mutable_ranks()) {
-    const proto::Process& process = rank.process();
-    if (rank.has_failed_at_ms() || process.threads().empty() ||
-        ++bystanders_by_stack_[HashStack(process, process.threads(0))] <= kWholeCopiesOfAStack) {
-      continue;
-    }
-    rank.mutable_process()->mutable_threads()->DeleteSubrange(1, process.threads_size() - 1);
-    KeepLast(*rank.mutable_stdout_tail());
-    KeepLast(*rank.mutable_stderr_tail());
-    KeepLast(*rank.mutable_memory());
-    KeepLast(*rank.mutable_traced_collectives());
-    if (rank.has_runtime()) KeepLast(*rank.mutable_runtime()->mutable_collectives());
   }
 }
 

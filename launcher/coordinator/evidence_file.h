@@ -5,14 +5,14 @@
 #include <deque>
 #include <map>
 #include <set>
-#include <unordered_map>
 
 #include "proto/control.pb.h"
+#include "report/shared_stacks.h"
 
 namespace rankwatch {
 
 // Gathers the evidence of one attempt from its nodes into one report, on one clock. In a large job
-// it keeps only the main thread of the many bystanders that look alike. Not thread-safe.
+// their stacks are shared. Not thread-safe.
 class EvidenceFile {
  public:
   // `blank` has the job's description.
@@ -32,7 +32,6 @@ class EvidenceFile {
   proto::Report& report() { return report_; }
 
  private:
-  void Condense(proto::Node& node);
   void ApplyExplanation(int position);
 
   proto::Report report_;
@@ -40,7 +39,7 @@ class EvidenceFile {
   std::set<int> ended_;
   std::set<int> unexplained_;
   std::map<int, proto::Explanation> early_explanations_;
-  std::unordered_map<uint64_t, int> bystanders_by_stack_;
+  StackSharer sharer_;
 };
 
 // Adds the names, the versions and the gaps.

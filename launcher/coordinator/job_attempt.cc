@@ -154,6 +154,8 @@ int JobAttempt::NodeOfRank(int rank) const {
 
 proto::Report& JobAttempt::Conclude() {
   proto::Report& report = evidence_.report();
+  // Only once they have names. A stack that cannot be restored is merely missing.
+  if (is_explained()) RestoreSharedStacks(report).IgnoreError();
   report.clear_mismatch();
   report.clear_stall();
   report.clear_stragglers();

@@ -1,0 +1,36 @@
+// In a large job most ranks wait in one place, and one copy of that stack is enough to send and
+// store.
+
+#ifndef RANKWATCH_REPORT_SHARED_STACKS_H_
+#define RANKWATCH_REPORT_SHARED_STACKS_H_
+
+#include <cstdint>
+#include <unordered_map>
+
+#include "absl/status/status.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// Stacks are shared in a job of more ranks than this.
+inline constexpr int kLargeJobRanks = 256;
+
+class StackSharer {
+ public:
+  // Each bystander whose main stack this has seen before loses its threads to a reference, and all
+  // but the last of its output, collectives and memory samples.
+  void Share(proto::Node& node);
+
+ private:
+  std::unordered_map<uint64_t, int> first_with_stack_;
+};
+
+// Gives those ranks their main thread back. The references stay, and then lead to a whole stack.
+absl::Status RestoreSharedStacks(proto::Report& report);
+
+// A copy without what RestoreSharedStacks can put back.
+proto::Report WithoutSharedStacks(const proto::Report& report);
+
+}  // namespace rankwatch
+
+#endif  // RANKWATCH_REPORT_SHARED_STACKS_H_
