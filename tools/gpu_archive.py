@@ -46,6 +46,9 @@ def add_python(prefix: Path, libraries: Path) -> None:
 def assemble(root: Path) -> None:
     libraries = root / "dist" / PRIVATE_LIBRARIES
     install(root / "dist")
+    # An absolute path drops the line numbers, which the tests need only of the ranks.
+    launcher = [Path("dist/bin/rankwatch"), *Path("dist/libexec").glob("rw-*")]
+    install_files({root / path: path.absolute() for path in launcher}, libraries)
     tests = [
         *Path("tests").glob("*.py"),
         *Path("tests/runtime").iterdir(),
