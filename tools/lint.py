@@ -17,6 +17,8 @@ import compile_commands
 
 ROOT = compile_commands.ROOT
 ENVIRONMENT_FILE = "tools/environments/lint.yml"
+# Names a commit whose every file has passed clang-tidy.
+TIDY_BASELINE = ROOT / ".ci/tidy-baseline"
 
 
 def output_of(*command: str) -> str:
@@ -42,8 +44,8 @@ def passes(tool: str, *words: str) -> bool:
     return result.returncode == 0
 
 
-def fingerprint(command: compile_commands.Command) -> str:
-    """Covers the file, the project's headers that it includes, and the tools' configuration."""
+def inputs(command: compile_commands.Command) -> dict[str, str]:
+    """The file, the project's headers that it includes, and the tools' configuration."""
     pending = [command["file"], ".clang-tidy", "environment.yml", ENVIRONMENT_FILE]
     contents: dict[str, str] = {}
     while pending:
@@ -51,9 +53,13 @@ def fingerprint(command: compile_commands.Command) -> str:
         if name not in contents and (ROOT / name).is_file():
             contents[name] = (ROOT / name).read_text()
             pending += re.findall(r'^(?:#include|import) "(.+)"', contents[name], re.MULTILINE)
+    return contents
+
+
+def fingerprint(command: compile_commands.Command) -> str:
     # Paths differ between checkouts, and say nothing that the contents do not.
     flags = [word for word in command["arguments"] if "/" not in word]
-    return hashlib.sha256(repr((flags, sorted(contents.items()))).encode()).hexdigest()
+    return hashlib.sha256(repr((flags, sorted(inputs(command).items()))).encode()).hexdigest()
 
 
 def settings(command: compile_commands.Command) -> frozenset[str]:
@@ -61,12 +67,26 @@ def settings(command: compile_commands.Command) -> frozenset[str]:
     return frozenset(word for word in command["arguments"] if "/" not in word) - {"-isystem"}
 
 
-def clang_tidy_passes() -> bool:
+def files_as_in_baseline() -> set[str]:
+    """Empty in a checkout that lacks that commit, so that everything is checked."""
+    try:
+        commit = TIDY_BASELINE.read_text().strip()
+        then = output_of("git", "ls-tree", "-r", "--name-only", commit)
+        changed = output_of("git", "diff", "--name-only", "--no-renames", commit)
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return set()
+    return set(then.splitlines()) - set(changed.splitlines())
+
+
+def clang_tidy_passes(trusted: set[str]) -> bool:
     passed = prefix().parent.parent / "clang-tidy"
     passed.mkdir(exist_ok=True)
     commands = [
-        each for each in compile_commands.generate() if not (passed / fingerprint(each)).exists()
+        each
+        for each in compile_commands.generate()
+        if not (trusted.issuperset(inputs(each)) or (passed / fingerprint(each)).exists())
     ]
+    print(f"Files for clang-tidy: {len(commands)}", flush=True)
     if not commands:
         return True
     usual = statistics.mode(map(settings, commands))
@@ -104,6 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fix", action="store_true", help="reformat instead of complaining")
     parser.add_argument("--quick", action="store_true", help="skip clang-tidy")
+    parser.add_argument("--all", action="store_true", help="do not trust .ci/tidy-baseline")
     arguments = parser.parse_args()
     fix = arguments.fix
 
@@ -132,7 +153,7 @@ def main() -> None:
         passes("ruff", "check", *(["--fix"] if fix else []), *files("*.py")),
         passes("mypy", *python_source),
         passes("shellcheck", *files("*.sh", "bazelw", ".ci/*")),
-        arguments.quick or clang_tidy_passes(),
+        arguments.quick or clang_tidy_passes(set() if arguments.all else files_as_in_baseline()),
     ]
     if not all(results):
         sys.exit("Lint failed; tools/lint.py --fix mends the formatting.")
