@@ -93,7 +93,7 @@ proto::Explanation MakeExplanation() {
 class Simulation {
  public:
   Simulation(EventLoop& loop, int nodes)
-      : loop_(loop), nodes_(nodes), first_ranks_(nodes), links_(nodes) {}
+      : loop_(loop), nodes_(nodes), first_ranks_(nodes), links_(nodes), endings_(nodes) {}
 
   void Run(const std::string& port, const Credentials& credentials) {
     // On a cluster each node prepares its own, so that is not timed.
@@ -124,7 +124,7 @@ class Simulation {
   }
 
   void Beat() {
-    for (int node = 1; node < nodes_; ++node) links_[node]->Send({});
+    for (const int node : welcomed_) links_[node]->Send({});
     beat_ = loop_.After(1s, [this] { Beat(); });
   }
 
@@ -138,9 +138,11 @@ class Simulation {
   }
 
   void OnMessage(int node, const proto::CoordinatorMessage& message) {
-    if (message.has_start()) {
+    if (message.has_welcome()) {
+      welcomed_.push_back(node);
+    } else if (message.has_start()) {
       first_ranks_[node] = message.start().first_rank();
-      if (EndsPhase("meet")) pause_ = loop_.After(1s, [this] { Crash(); });
+      if (EndsPhase("meet")) GatherEvidence(1);
     } else if (message.has_abort() && EndsPhase("abort")) {
       HandInEvidence(1);
     } else if (message.has_exit_status() && EndsPhase("verdict")) {
@@ -155,10 +157,14 @@ class Simulation {
     links_.back()->Send(std::move(message));
   }
 
-  // A node a turn, so that heartbeats go on.
-  void HandInEvidence(int node) {
-    proto::AgentMessage message;
-    proto::Node& evidence = *(*message.mutable_ended() = ending_).mutable_evidence();
+  // Not timed, since on a cluster the nodes do it side by side. One a turn, so that heartbeats go
+  // on.
+  void GatherEvidence(int node) {
+    if (node == nodes_) {
+      pause_ = loop_.After(1s, [this] { Crash(); });
+      return;
+    }
+    proto::Node& evidence = *(*endings_[node].mutable_ended() = ending_).mutable_evidence();
     evidence.mutable_host()->set_name(absl::StrCat("node-", node));
     for (proto::Rank& rank : *evidence.mutable_ranks())
       rank.set_rank(first_ranks_[node] + rank.local_rank());
@@ -170,7 +176,12 @@ class Simulation {
       culprit.mutable_process()->mutable_fault()->mutable_signal()->set_number(11);
     }
     StackSharer().Share(evidence);  // As an agent does.
-    links_[node]->Send(std::exchange(message, {}));
+    pause_ = loop_.After(0s, [this, node] { GatherEvidence(node + 1); });
+  }
+
+  void HandInEvidence(int node) {
+    links_[node]->Send(std::move(endings_[node]));
+    proto::AgentMessage message;
     *message.mutable_explanation() = explanation_;
     links_[node]->Send(std::move(message));
     if (node + 1 < nodes_) pause_ = loop_.After(0s, [this, node] { HandInEvidence(node + 1); });
@@ -182,6 +193,8 @@ class Simulation {
   const proto::Explanation explanation_ = MakeExplanation();
   std::vector<int> first_ranks_;
   std::vector<CoordinatorLink*> links_;
+  std::vector<proto::AgentMessage> endings_;
+  std::vector<int> welcomed_;
   TimePoint phase_start_;
   int heard_ = 0;
   Subscription beat_;

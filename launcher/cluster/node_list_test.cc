@@ -50,7 +50,7 @@ std::string RandomFamily(std::mt19937& random, std::vector<std::string>& names) 
 }
 
 TEST(NodeListTest, UndoesAnyCompressionAndSurvivesDamage) {
-  std::mt19937 random(1);
+  std::mt19937 random(GTEST_FLAG_GET(random_seed));
   for (int trial = 0; trial < 1000; ++trial) {
     std::vector<std::string> names;
     std::vector<std::string> families(1 + random() % 3);

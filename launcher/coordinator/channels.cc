@@ -10,6 +10,8 @@ grpc::ChannelArguments UsualChannelArguments() {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // Clusters often set http_proxy.
   // A new channel must not inherit an earlier one's connection, or its pause between tries.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Probing the bandwidth adds a ping and its answer to each heartbeat.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   return arguments;
 }
 

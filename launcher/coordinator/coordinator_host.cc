@@ -93,6 +93,8 @@ class GrpcHost final : public CoordinatorHost, private proto::Coordinator::Callb
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);  // As on the other side.
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     builder.RegisterService(static_cast<proto::Coordinator::CallbackService*>(this));
     builder.RegisterService(static_cast<proto::Broker::CallbackService*>(&rank_services_));
     builder.RegisterService(static_cast<proto::Supervision::CallbackService*>(&rank_services_));
