@@ -17,7 +17,10 @@ namespace {
 // Replacing every occurrence of a shorter value would wreck ordinary text.
 constexpr size_t kShortestSecret = 6;
 
-const LazyRE2 kUrlPassword = {R"((://[^/\s:@]*:)([^/\s@]+)@)"};
+const RE2& UrlPassword() {
+  static const LazyRE2 kPattern = {R"((://[^/\s:@]*:)([^/\s@]+)@)"};
+  return *kPattern;
+}
 
 // The last word decides, so that --max-tokens, --tokenizer and --token-file are left alone.
 #define RW_SECRET_NAME \
@@ -43,7 +46,7 @@ Redactor::Redactor(const std::map<std::string, std::string>& environment,
   for (const auto& [name, value] : environment) {
     if (IsSecretName(name)) remember(value);
     if (std::string_view password; absl::StrContains(value, '@') &&
-                                   RE2::PartialMatch(value, *kUrlPassword, nullptr, &password)) {
+                                   RE2::PartialMatch(value, UrlPassword(), nullptr, &password)) {
       remember(password);
     }
   }
@@ -70,7 +73,7 @@ std::string Redactor::Redact(std::string_view text) const {
   std::string result(text);
   for (const std::string& secret : secrets_) absl::StrReplaceAll({{secret, kRedacted}}, &result);
   RE2::GlobalReplace(&result, *kAssignment, absl::StrCat("\\1", kRedacted));
-  RE2::GlobalReplace(&result, *kUrlPassword, absl::StrCat("\\1", kRedacted, "@"));
+  RE2::GlobalReplace(&result, UrlPassword(), absl::StrCat("\\1", kRedacted, "@"));
   RE2::GlobalReplace(&result, *kKnownToken, kRedacted);
   return result;
 }

@@ -68,7 +68,8 @@ absl::Status RestoreSharedStacks(proto::Report& report) {
     (*process->add_threads() = whole->second->threads(0)).set_tid(process->pid());
     size_t& size = sizes[whole->first];
     if (size == 0) size = process->SpaceUsedLong();
-    if ((restored_bytes += size) > kMaxRestoredBytes)
+    restored_bytes += size;
+    if (restored_bytes > kMaxRestoredBytes)
       return absl::InvalidArgumentError("its stacks take more than the limit of 1 GiB");
   }
   return absl::OkStatus();

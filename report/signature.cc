@@ -50,7 +50,7 @@ std::string SiteOf(const proto::Process& process, const proto::Thread& thread,
 
 std::string CrashSiteOf(const proto::Process& process) {
   const proto::Fault& fault = process.fault();
-  const std::string signal = SignalName(fault.signal().number());
+  std::string signal = SignalName(fault.signal().number());
   const bool is_from_outside =
       fault.signal().has_sender() && fault.signal().sender().pid() != process.pid();
   if (process.threads().empty() || is_from_outside) return signal;

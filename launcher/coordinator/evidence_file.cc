@@ -64,7 +64,7 @@ void EvidenceFile::AddEnding(int position, proto::Ended ended) {
 }
 
 void EvidenceFile::AddExplanation(int position, proto::Explanation explanation) {
-  early_explanations_.try_emplace(position, std::move(explanation));
+  early_explanations_.emplace(position, std::move(explanation));
   ApplyExplanation(position);
 }
 

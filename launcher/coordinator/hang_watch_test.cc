@@ -32,7 +32,8 @@ TEST(HangWatchTest, ABusyJobIsExplainedOnceAndEndedAtTenTimesTheTimeout) {
   int notices = 0;
   int64_t quiet = 0;
   for (bool ended = false; !ended && quiet < 5000;) {
-    if (!watch.OnPulse(0, quiet += 10)) continue;
+    quiet += 10;
+    if (!watch.OnPulse(0, quiet)) continue;
     const HangWatch::Decision decision = watch.Judge(Survey("cpu_ms: 900"), quiet);
     notices += decision.notice ? 1 : 0;
     ended = decision.end_because.has_value();

@@ -131,8 +131,18 @@ int Finalize(void* opaque) {
   return kSuccess;
 }
 
+int InitV3(void** context, int* mask) { return Init(context, mask, 0); }
+
+int InitV4(void** context, int* mask, const char*, uint64_t id, int, int, int, void*) {
+  return Init(context, mask, id);
+}
+
+int InitV5(void** context, uint64_t id, int* mask, const char*, int, int, int, void*) {
+  return Init(context, mask, id);
+}
+
 template <typename Profiler>
-constexpr Profiler WithInit(decltype(Profiler::init) init) {
+constexpr Profiler WithInit(decltype(Profiler::init) init) noexcept {
   return {"rankwatch", init, StartEvent, StopEvent, IgnoreState, Finalize};
 }
 
@@ -140,14 +150,9 @@ constexpr Profiler WithInit(decltype(Profiler::init) init) {
 
 // NOLINTBEGIN(readability-identifier-naming): the names that NCCL looks for.
 extern "C" {
-constinit auto ncclProfiler_v3 =
-    WithInit<nccl::ProfilerV3>([](void** context, int* mask) { return Init(context, mask, 0); });
-constinit auto ncclProfiler_v4 =
-    WithInit<nccl::ProfilerV4>([](void** context, int* mask, const char*, uint64_t id, int, int,
-                                  int, void*) { return Init(context, mask, id); });
-constinit auto ncclProfiler_v5 =
-    WithInit<nccl::ProfilerV5>([](void** context, uint64_t id, int* mask, const char*, int, int,
-                                  int, void*) { return Init(context, mask, id); });
+constinit auto ncclProfiler_v3 = WithInit<nccl::ProfilerV3>(InitV3);
+constinit auto ncclProfiler_v4 = WithInit<nccl::ProfilerV4>(InitV4);
+constinit auto ncclProfiler_v5 = WithInit<nccl::ProfilerV5>(InitV5);
 }
 // NOLINTEND(readability-identifier-naming)
 

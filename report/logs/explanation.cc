@@ -38,7 +38,7 @@ std::optional<uint64_t> SenderOf(const LoggedFailure& failure) {
 }
 
 std::string DescribeCrash(const LoggedFailure& failure) {
-  const std::string name = SignalName(failure.signal);
+  std::string name = SignalName(failure.signal);
   const std::optional<uint64_t> sender = SenderOf(failure);
   if (!failure.message.empty()) return absl::StrCat(name, ", ", failure.message);
   if (sender && *sender != static_cast<uint64_t>(failure.pid)) {

@@ -25,7 +25,8 @@ class CaptureTest : public testing::TestWithParam<bool> {
  protected:
   CaptureTest() {
     Pipe ready = *MakePipe();
-    if ((child = fork()) == 0) {
+    child = fork();
+    if (child == 0) {
       alarm(60);
       std::thread([] { pause(); }).detach();
       ready.write.Reset();

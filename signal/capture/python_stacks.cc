@@ -96,7 +96,7 @@ size_t FindOmission(const std::vector<Frame>& frames) {
 
 std::vector<size_t> PlaceByCounting(const Export& evaluator, const std::vector<PythonFrame>& python,
                                     const std::vector<RawFrame>& native) {
-  const std::vector<size_t> evaluators = FindEvaluators(evaluator, native, python.size());
+  std::vector<size_t> evaluators = FindEvaluators(evaluator, native, python.size());
   if (evaluators.size() == python.size()) return evaluators;
   const size_t omission = FindOmission(native);
   // The innermost evaluator has yet to announce its frame, or has just withdrawn it.
