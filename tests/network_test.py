@@ -1,6 +1,7 @@
 """Nodes in network namespaces of their own, whose names resolve nowhere."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -126,7 +127,10 @@ def test_training_over_ucc_survives_a_killed_agent_with_the_same_weights(space, 
     wait_until(lambda: list(space.folder.glob("host0/saved/*140.safetensors")), "a checkpoint")
     kill_agent(second)
     first.expect("node host-1 was lost", stream="stderr")
-    assert "aborted and drained" in first.expect(r"ranks 0-1 .*", stream="stderr")[0]
+    first.expect("full report", stream="stderr")
+    # They share a line only if the kill found them in the same collective.
+    drained = re.findall(r"ranks? ([\d-]+) .*aborted and drained", first.stderr)
+    assert sorted(drained) in (["0-1"], ["0", "1"]), first.stderr
     network.start(cluster, 1).finish(0)
     assert "resumed from step 140" in first.finish(0).stdout + first.stderr
     assert (space.folder / "host0/weights").read_bytes() == clean
