@@ -23,13 +23,13 @@ def report_of(job):
 
 
 def test_a_rank_that_raises_is_blamed_though_its_peers_exit_first(space):
-    job = run(space, "raise_and_stay").finish(1)
+    job = run(space, "raise_and_stay", gloo_timeout=4).finish(1)
     assert job.verdict() == ("EXCEPTION", [1])
     ends = [event["rank"] for event in job.events() if event["event"] == "rank_ended"]
     assert ends[0] != 1
     assert report_of(job).startswith("rankwatch: rank 1 raised: ValueError: bad batch")
     assert 'raise ValueError("bad batch")' in report_of(job)
-    assert "lost a peer and raised RuntimeError" in report_of(job)
+    assert "timed out waiting, and raised RuntimeError" in report_of(job)
 
 
 def test_a_quiet_exit_keeps_its_status(space):
