@@ -152,7 +152,7 @@ def main() -> None:
         passes("ruff", "format", *([] if fix else ["--diff"]), *files("*.py")),
         passes("ruff", "check", *(["--fix"] if fix else []), *files("*.py")),
         passes("mypy", *python_source),
-        passes("shellcheck", *files("*.sh", "bazelw", ".ci/*")),
+        passes("shellcheck", *files("*.sh", "bazelw", ".ci/run", ".ci/full")),
         arguments.quick or clang_tidy_passes(set() if arguments.all else files_as_in_baseline()),
     ]
     if not all(results):
