@@ -26,7 +26,9 @@ dependencies:
   - ucx=1.22
   - zlib=1.3
   # Tests.
+  - cmake=4
   - gmock=1.17
   - gtest=1.17
+  - ninja=1
   - pytest=8
   - python=3.12

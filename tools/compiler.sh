@@ -1,9 +1,9 @@
 #!/bin/sh
-# The toolchain's compiler; conda.bzl fills in the braces. It is GCC, except for the files that
-# .bazelrc gives libraries.h: Clang builds those three times as fast, from its precompiled form.
+# The toolchain's compiler; conda.bzl fills in the braces. It is GCC, except for the fuzzers, and for
+# the files that .bazelrc gives libraries.h: Clang builds those three times as fast, from its
+# precompiled form.
 case "$*" in
-  *-fsanitize=*) ;;
-  */libraries.h*)
+  */libraries.h* | *bazel-out/*-fuzz/*)
     for word; do
       shift
       [ "$word" = -fno-canonical-system-headers ] || set -- "$@" "$word"

@@ -32,6 +32,8 @@ def _add_compiler(ctx, prefix):
         "--sysroot={}/{}/sysroot".format(prefix, _TRIPLE),
         # Later versions mangle some templates unlike GCC.
         "-fclang-abi-compat=17",
+        # GCC's sanitizer library, which is the one linked, lacks this check.
+        "-fno-sanitize=function",
     ]
     ctx.template("compiler.sh", Label("//tools:compiler.sh"), {
         "{clang_flags}": "' '".join(flags),
@@ -44,6 +46,7 @@ def _add_compiler(ctx, prefix):
     script = 'here=$PWD; cd / && exec "$@" - -o "$here/libraries.h.pch" <"$here/libraries.h"'
     flags += ["-isystem", prefix + "/include", "-std=c++20", "-O2", "-fPIC", "-DNDEBUG"]
     flags += ["-fstack-protector-strong", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"]
+    flags += [flag for flag in ctx.getenv("RANKWATCH_PRECOMPILE_FLAGS", "").split(" ") if flag]
     _run(ctx, ["sh", "-c", script, "sh", clang, "-xc++-header"] + flags)
 
 def _conda_repository_impl(ctx):

@@ -71,6 +71,28 @@ def cc_unit(name, deps = [], test_deps = [], **kwargs):
             deps = [name, "@conda//:gtest_main"] + test_deps,
         )
 
+def fuzz_test(name, deps, seeds = []):
+    """The test of STEM_fuzzer.cc, which defines the function of tests/fuzz/fuzz.h.
+
+    It runs on the files in seeds/STEM, where what a fuzzer has found is kept, and on some mutations
+    of them. Under --config=fuzz, libFuzzer goes on from there.
+
+    Args:
+      name: STEM_fuzzer.
+      deps: its dependencies.
+      seeds: more files to start from.
+    """
+    seeds = seeds + native.glob(["seeds/{}/*".format(name.removesuffix("_fuzzer"))], allow_empty = True)
+    native.cc_test(
+        name = name,
+        size = "small",
+        srcs = [name + ".cc"],
+        args = ["$(rootpaths {})".format(seed) for seed in seeds],
+        data = seeds,
+        tags = ["fuzz"],
+        deps = deps + ["//tests/fuzz:main"],
+    )
+
 def shared_library(name, exports, srcs = [], deps = [], linkopts = [], **kwargs):
     """A shared library that holds all its dependencies' code, and exports only what it names.
 

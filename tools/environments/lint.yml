@@ -4,6 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - actionlint=1.7
   - buildifier=8
   - clang=22  # For the headers that come with the compiler.
   # Before 22, clang-tidy also checks every library header, which takes four times as long.

@@ -7,6 +7,18 @@ file=$1
 cache=${RANKWATCH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rankwatch}
 prefix=$cache/envs/$(sha256sum <"$file" | cut -c1-16)
 
+# For the libraries that an install carries. The package cache may be emptied before then.
+keep_licences() {
+  local record package
+  mkdir -p "$prefix/licences"
+  for record in "$prefix"/conda-meta/*.json; do
+    package=$(sed -n 's/.*"extracted_package_dir": "\([^"]*\)".*/\1/p' "$record")
+    if [[ -d $package/info/licenses ]]; then
+      cp -RL "$package/info/licenses" "$prefix/licences/$(basename "$record" .json)"
+    fi
+  done
+}
+
 create() {
   local manager
   for manager in micromamba mamba conda; do
@@ -21,6 +33,7 @@ create() {
       tail -n 30 "$prefix.log" >&2
       exit 1
     }
+    keep_licences
     touch "$prefix/.complete"
     return
   done
