@@ -7,8 +7,6 @@
 
 namespace rankwatch {
 
-inline constexpr char kVersion[] = "0.1.0";
-
 // All are found relative to the running program, so the installation can be moved.
 std::string GuardianPath();
 std::string AgentPath();

@@ -9,8 +9,8 @@
 #include "absl/time/time.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "launcher/host/network.h"
-#include "launcher/installation.h"
 #include "report/evidence.h"
 #include "report/redactor.h"
 

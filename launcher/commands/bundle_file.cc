@@ -16,7 +16,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "base/unique_fd.h"
-#include "launcher/installation.h"
+#include "base/version.h"
 #include "proto/bundle.pb.h"
 #include "report/json_report.h"
 

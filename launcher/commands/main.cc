@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
+#include "base/version.h"
 #include "launcher/cli/failure.h"
 #include "launcher/commands/bundle_command.h"
 #include "launcher/commands/doctor_command.h"
@@ -14,7 +15,6 @@
 #include "launcher/commands/live_commands.h"
 #include "launcher/commands/report_command.h"
 #include "launcher/commands/runs_command.h"
-#include "launcher/installation.h"
 
 namespace rankwatch {
 namespace {

@@ -16,6 +16,7 @@
 #include "base/spawn.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "launcher/agent/ask_helper.h"
 #include "launcher/commands/checks.h"
 #include "launcher/installation.h"
