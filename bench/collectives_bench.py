@@ -3,20 +3,18 @@
 Usage: ./bazelw run --config=interop //bench:collectives [-- MEASURE...]
 """
 
-import argparse
 import os
 import re
 import signal
 import statistics
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from launchers import MPIRUN, Launcher, require, running
+from launchers import MPIRUN, OURS, Launcher, require, running
+from measures import Measure, print_measures, use_two_cores
 
-OURS = Launcher("rankwatch", [str(Path("dist/bin/rankwatch").absolute()), "run", "-n"])
 PROGRAMS = {
     "rankwatch": str(Path("bench/all_reduce_rankwatch").absolute()),
     "mpirun": str(Path("bench/all_reduce_mpi").absolute()),
@@ -81,23 +79,13 @@ def drain(folder: Path) -> Iterator[str]:
     )
 
 
-MEASURES: dict[str, Callable[[Path], Iterator[str]]] = {
+MEASURES: dict[str, Measure] = {
     "pair": partial(all_reduce, 2),
     "crowd": partial(all_reduce, 8),
     "drain": drain,
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", choices=MEASURES, help="default: all")
-    names = parser.parse_args().measures or MEASURES
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    with tempfile.TemporaryDirectory() as folder:
-        for name in names:
-            for line in MEASURES[name](Path(folder)):
-                print(line, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    use_two_cores()
+    print_measures(__doc__, MEASURES)

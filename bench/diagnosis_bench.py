@@ -11,10 +11,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launchers import PYTHON, TORCHRUN, Launcher, require, running
+from launchers import OURS, PYTHON, RANKWATCH, TORCHRUN, require, running
 
-RANKWATCH = str(Path("dist/bin/rankwatch").absolute())
-OURS = Launcher("rankwatch", [RANKWATCH, "run", "-n"])
 DDP = str(Path("tests/interop/faulty_ddp.py").absolute())
 RANKS = 3
 # Neither launcher is given a hang timeout of its own: both hear of a hang from Gloo's.

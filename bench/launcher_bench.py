@@ -3,14 +3,13 @@
 Usage: ./bazelw run --config=interop //bench:launcher [-- MEASURE...]
 """
 
-import argparse
 import os
 import re
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -28,6 +27,7 @@ from launchers import (
     running,
     wait_until,
 )
+from measures import print_measures
 
 TRAIN = str(Path("examples/fashion_mnist_ddp.py").resolve())
 SEGFAULT = str(Path("examples/segfault_at_step.py").resolve())
@@ -167,25 +167,12 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(int((task / "schedstat").read_text().split()[0]) for task in threads_of(pids)) / 1e9
 
 
-MEASURES: dict[str, Callable[[Bench], Iterator[str]]] = {
-    "launch": Bench.launch,
-    "crash": Bench.crash,
-    "footprint": Bench.footprint,
-    "slowdown": Bench.slowdown,
-    "scale": Bench.scale,
-}
+MEASURES = ["launch", "crash", "footprint", "slowdown", "scale"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", choices=MEASURES, help="default: all")
-    names = parser.parse_args().measures or MEASURES
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder))
-        for name in names:
-            for line in MEASURES[name](bench):
-                print(line, flush=True)
+def measure_installed(name: str, folder: Path) -> Iterator[str]:
+    yield from getattr(Bench(folder), name)()
 
 
 if __name__ == "__main__":
-    main()
+    print_measures(__doc__, {name: partial(measure_installed, name) for name in MEASURES})

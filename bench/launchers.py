@@ -21,6 +21,8 @@ class Launcher:
     flags: list[str]  # Followed by the number of ranks, and then the program.
 
 
+RANKWATCH = str(Path("dist/bin/rankwatch").absolute())
+OURS = Launcher("rankwatch", [RANKWATCH, "run", "-n"])
 TORCHRUN = Launcher(
     "torchrun",
     [

@@ -3,7 +3,6 @@
 Usage: ./bazelw run --config=interop //bench:restart [-- MEASURE...]
 """
 
-import argparse
 import os
 import re
 import signal
@@ -16,6 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from launchers import PYTHON, TIMEOUT, TORCHRUN, Job, Launcher, read_proc, require, running
+from measures import print_measures
 
 DDP = str(Path("bench/restart_ddp.py").resolve())
 PREFIX = Path("dist").resolve()
@@ -132,15 +132,5 @@ def step(folder: Path) -> Iterator[str]:
 MEASURES = {"restart": restart, "launch": launch, "native": native, "step": step}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", choices=MEASURES, help="default: all")
-    names = parser.parse_args().measures or MEASURES
-    with tempfile.TemporaryDirectory() as folder:
-        for name in names:
-            for line in MEASURES[name](Path(folder)):
-                print(line, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_measures(__doc__, MEASURES)

@@ -1,19 +1,17 @@
 """Measures rankwatch-train beside PyTorch DDP, in turns so that noise hits both alike.
 
-Usage: ./bazelw run --config=interop //bench:training
+Usage: ./bazelw run --config=interop //bench:training [-- MEASURE...]
 """
 
-import os
 import re
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from launchers import PYTHON, TORCHRUN, Launcher, require, running
+from launchers import OURS, PYTHON, TORCHRUN, Launcher, require, running
+from measures import print_measures, use_two_cores
 
-OURS = Launcher("rankwatch", [str(Path("dist/bin/rankwatch").absolute()), "run", "-n"])
 TRAIN = [str(Path("dist/bin/rankwatch-train").absolute()), "--device=cpu"]
 DDP = str(Path("bench/train_ddp.py").resolve())
 DATA = "/usr/share/datasets/fashion-mnist"
@@ -76,13 +74,11 @@ def stall(folder: Path) -> Iterator[str]:
     )
 
 
-def main() -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    with tempfile.TemporaryDirectory() as folder:
-        for measure in (throughput, stall):
-            for line in measure(Path(folder)):
-                print(line, flush=True)
+def accuracy(folder: Path) -> Iterator[str]:
+    share = find(r"test accuracy (\S+)%", OURS, 4, [*TRAIN, "cnn", "--data", DATA], folder)
+    yield f"cnn's accuracy after five epochs on 4 ranks: {share:.1f}% (target 90)"
 
 
 if __name__ == "__main__":
-    main()
+    use_two_cores()
+    print_measures(__doc__, {"throughput": throughput, "stall": stall, "accuracy": accuracy})

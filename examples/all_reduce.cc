@@ -3,10 +3,10 @@
 //
 //   rankwatch run -n 4 --inject kill:rank=2,step=50 bazel-bin/examples/all_reduce
 
+#include <rankwatch/runtime/job.h>
+
 #include <iostream>
 #include <vector>
-
-#include "runtime/job.h"
 
 namespace rw = rankwatch;
 

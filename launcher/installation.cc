@@ -23,6 +23,7 @@ std::string InPrefix(const char* relative_path) {
 
 }  // namespace
 
+std::string Prefix() { return InPrefix(""); }
 std::string GuardianPath() { return InPrefix("/bin/rankwatch"); }
 
 // Neither name contains "rankwatch": `pkill -9 rankwatch` must leave the agent alive to clean up.
@@ -31,6 +32,7 @@ std::string HelperPath() { return InPrefix("/libexec/rw-helper"); }
 
 std::string CommandPath() { return InPrefix("/libexec/rw-command"); }
 std::string LibraryFolder() { return InPrefix("/lib/rankwatch"); }
+std::string ShareFolder() { return InPrefix("/share"); }
 std::string ShimPath() { return LibraryFolder() + "/librankwatch_shim.so"; }
 
 }  // namespace rankwatch

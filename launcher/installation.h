@@ -8,11 +8,13 @@
 namespace rankwatch {
 
 // All are found relative to the running program, so the installation can be moved.
+std::string Prefix();
 std::string GuardianPath();
 std::string AgentPath();
 std::string CommandPath();
 std::string HelperPath();
 std::string LibraryFolder();
+std::string ShareFolder();
 std::string ShimPath();
 
 }  // namespace rankwatch

@@ -50,7 +50,8 @@ def for_clang(arguments: list[str], output_base: Path) -> list[str]:
 
 
 def generate() -> list[Command]:
-    bazel("build", "//proto:all", "//runtime/c")
+    linked = ["//runtime:installed_headers", "//runtime/training:installed_headers"]
+    bazel("build", "//proto:all", "//runtime/c:installed_header", *linked)
     output_base = Path(bazel("info", "output_base").strip())
     query = ["--config=interop", "--output=jsonproto", 'mnemonic("CppCompile", //...)']
     graph = json.loads(bazel("aquery", *query))

@@ -130,10 +130,9 @@ def main() -> None:
 
     starlark = files("*.bazel", "*.bzl", "*.BUILD", "WORKSPACE")
     # The cc_* and sh_* rules are Bazel's own: loading them would need a download.
-    native_rules = "-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-toolchain"
-    warnings = (
-        f"--warnings={native_rules},-native-cc-toolchain-suite,-native-sh-binary,-native-sh-test"
-    )
+    native = ["cc-binary", "cc-info", "cc-library", "cc-test", "cc-toolchain", "cc-toolchain-suite"]
+    native += ["sh-binary", "sh-test"]
+    warnings = "--warnings=" + ",".join(f"-native-{name}" for name in native)
     python_source = [name for name in files("*.py") if not name.startswith("tests/")]
     results = [
         passes(
@@ -152,7 +151,8 @@ def main() -> None:
         passes("ruff", "format", *([] if fix else ["--diff"]), *files("*.py")),
         passes("ruff", "check", *(["--fix"] if fix else []), *files("*.py")),
         passes("mypy", *python_source),
-        passes("shellcheck", *files("*.sh", "bazelw", ".ci/run", ".ci/full")),
+        passes("shellcheck", *files("*.sh", "*.bash", "bazelw", ".ci/run", ".ci/full")),
+        passes("actionlint", *files(".github/workflows/*")),
         arguments.quick or clang_tidy_passes(set() if arguments.all else files_as_in_baseline()),
     ]
     if not all(results):

@@ -113,6 +113,15 @@ def shared_library(name, exports, srcs = [], deps = [], linkopts = [], **kwargs)
         **kwargs
     )
 
+def installed_headers(name, hdrs):
+    """Lets programs write <rankwatch/PACKAGE/HEADER> here, as they do after installation.
+
+    Args:
+      name: the cc_library to define.
+      hdrs: headers of this package.
+    """
+    native.cc_library(name = name, hdrs = hdrs, include_prefix = "rankwatch/" + native.package_name())
+
 def cuda_kernels(name, src, hdrs, symbol, **kwargs):
     """Compiles kernels to a fat binary, and that to an array; see device/cuda/kernel.h.
 

@@ -193,7 +193,7 @@ std::vector<std::string> WarnOfIgnoredFlags(const RunFlags& flags, const Environ
 absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& environment,
                                      const std::function<absl::StatusOr<int>()>& count_gpus) {
   if (flags.Has("print-completion")) {
-    return absl::InvalidArgumentError("--print-completion is not supported");
+    return absl::InvalidArgumentError("--print-completion is `rankwatch completion SHELL` here");
   }
   const std::string now = absl::FormatTime("%Y%m%dT%H%M%S", absl::Now(), absl::UTCTimeZone());
   JobSpec spec = {.environment = environment,

@@ -5,8 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <initializer_list>
 
 #include "absl/strings/match.h"
@@ -14,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
 #include "base/unique_fd.h"
+#include "launcher/installation.h"
 
 namespace rankwatch {
 namespace {
@@ -55,6 +58,16 @@ absl::StatusOr<std::string> FindExecutable(const std::string& name,
       absl::StrCat(name, ": command not found", is_here ? "; did you mean ./" + name + "?" : ""));
 }
 
+bool HasAnyOf(const std::filesystem::path& folder, std::initializer_list<const char*> names) {
+  return std::ranges::any_of(
+      names, [&](const char* name) { return access((folder / name).c_str(), F_OK) == 0; });
+}
+
+// A virtual or conda environment, as opposed to the system.
+bool IsInEnvironment(const std::filesystem::path& python) {
+  return HasAnyOf(python.parent_path().parent_path(), {"pyvenv.cfg", "conda-meta"});
+}
+
 absl::StatusOr<std::string> FindPython(const Environment& environment) {
   if (const std::string chosen = ValueOf(environment, "PYTHON_EXEC"); !chosen.empty()) {
     absl::StatusOr<std::string> path = FindExecutable(chosen, environment);
@@ -65,9 +78,15 @@ absl::StatusOr<std::string> FindPython(const Environment& environment) {
   if (const std::string active = ValueOf(environment, "VIRTUAL_ENV"); !active.empty()) {
     if (std::string path = active + "/bin/python"; CheckAccess(path, X_OK).ok()) return path;
   }
-  if (std::optional<std::string> found = SearchPath({"python", "python3"}, environment)) {
-    return *found;
+  const std::optional<std::string> found = SearchPath({"python", "python3"}, environment);
+  if (found && IsInEnvironment(*found)) return *found;
+  // As torchrun does when it is called by its path. pipx and uv give a tool an empty environment.
+  const std::string own = Prefix() + "/bin/python";
+  if (IsInEnvironment(own) && CheckAccess(own, X_OK).ok() &&
+      !HasAnyOf(Prefix(), {"pipx_metadata.json", "uv-receipt.toml"})) {
+    return own;
   }
+  if (found) return *found;
   return absl::NotFoundError(
       "there is no python on PATH: activate an environment, or set PYTHON_EXEC");
 }

@@ -101,7 +101,7 @@ constexpr Flag kFlags[] = {
     {kIgnored, 0, "numa-binding", "MODE", "Ranks are not bound"},
     {kIgnored, 0, "event-log-handler", "NAME", "Events go to events.jsonl"},
     {kIgnored, 0, "logs-specs", "NAME", "The layout of the logs is fixed"},
-    {kIgnored, 0, "print-completion", "SHELL", "Not supported"},
+    {kIgnored, 0, "print-completion", "SHELL", "Use `rankwatch completion SHELL`"},
 };
 
 constexpr char kExamples[] = R"(

@@ -3,13 +3,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
 #include "base/version.h"
 #include "launcher/cli/failure.h"
+#include "launcher/cli/run_flags.h"
 #include "launcher/commands/bundle_command.h"
+#include "launcher/commands/completion.h"
 #include "launcher/commands/doctor_command.h"
 #include "launcher/commands/explain_command.h"
 #include "launcher/commands/live_commands.h"
@@ -19,10 +23,17 @@
 namespace rankwatch {
 namespace {
 
-constexpr const Command* kCommands[] = {
-    &kStatusCommand, &kStacksCommand, &kStopCommand,    &kReportCommand,
-    &kRunsCommand,   &kBundleCommand, &kExplainCommand, &kDoctorCommand,
-};
+// The guardian hands `run` to the agent. It is here to be listed and completed.
+const Command& RunCommand() {
+  static const auto& help = *new std::string(RunFlags::Help());
+  static const Command kRun = {"run", "Run a job; takes torchrun's flags", help};
+  return kRun;
+}
+
+std::vector<const Command*> Commands() {
+  return {&RunCommand(), &kStatusCommand, &kStacksCommand,  &kStopCommand,   &kReportCommand,
+          &kRunsCommand, &kBundleCommand, &kExplainCommand, &kDoctorCommand, &kCompletionCommand};
+}
 
 std::string Help() {
   std::string text = R"(Usage: rankwatch COMMAND [ARGS...]
@@ -30,10 +41,9 @@ std::string Help() {
 Launches the ranks of a training job, says why the job died, and leaves nothing behind.
 
 Commands:
-  run      Run a job; takes torchrun's flags
 )";
-  for (const Command* command : kCommands) {
-    absl::StrAppendFormat(&text, "  %-8s %s\n", command->name, command->summary);
+  for (const Command* command : Commands()) {
+    absl::StrAppendFormat(&text, "  %-11s %s\n", command->name, command->summary);
   }
   return text + R"(
 Examples:
@@ -57,8 +67,11 @@ int Main(const Words& words) {
     WriteAll(STDERR_FILENO, Help()).IgnoreError();
     return 2;
   }
-  for (const Command* command : kCommands) {
-    if (command->name != words.front()) continue;
+  if (words.front() == "complete") {
+    return Print(Complete(Commands(), {words.begin() + 1, words.end()})).ok() ? 0 : 1;
+  }
+  for (const Command* command : Commands()) {
+    if (command->name != words.front() || command->run == nullptr) continue;
     const absl::Status status = std::ranges::any_of(words, AsksForHelp)
                                     ? Print(command->help)
                                     : command->run({words.begin() + 1, words.end()});

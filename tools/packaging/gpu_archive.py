@@ -4,7 +4,6 @@ Usage: ./bazelw run //:gpu_archive -- FILE.tar.gz
 """
 
 import argparse
-import os
 import shutil
 import sys
 import sysconfig
@@ -12,13 +11,15 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from install import PRIVATE_LIBRARIES, install, install_files
+from install import PRIVATE_LIBRARIES, built_files, users_path
+from relocation import relocate
 
 NAME = "rankwatch-gpu-tests"
 PYTEST = ["_pytest", "pytest", "pluggy", "iniconfig", "packaging", "pygments", "py.py"]
 UNUSED = ["site-packages", "test", "__pycache__", "config-*", "ensurepip", "idlelib", "lib2to3"]
 UNUSED += ["pydoc_data", "*tkinter*", "turtle*", "_test*", "_codecs_*", "*sqlite*", "_curses*"]
-CPU_ONLY = ["uc?", "libuc*", "librankwatch_ucc.so", "libdnnl*", "libgomp*", "librankwatch_dnnl.so"]
+# The first two are for CPUs, and the tests' programs have their own copies of the third.
+LEFT_OUT = {"librankwatch_ucc.so", "librankwatch_dnnl.so", "librankwatch.so"}
 RUN = """#!/bin/sh
 # Runs the tests that need a GPU. Arguments go to pytest, so -k chooses among them.
 cd "$(dirname "$0")" || exit
@@ -40,34 +41,31 @@ def add_python(prefix: Path, libraries: Path) -> None:
             for path in [package, *package.rglob("*")]
             if path.suffix == ".py"
         }
-    install_files(files | {prefix / "bin/python": Path(sys.executable)}, libraries)
+    relocate(files | {prefix / "bin/python": Path(sys.executable)}, libraries)
 
 
 def assemble(root: Path) -> None:
     libraries = root / "dist" / PRIVATE_LIBRARIES
-    install(root / "dist")
-    # An absolute path drops the line numbers, which the tests need only of the ranks.
-    launcher = [Path("dist/bin/rankwatch"), *Path("dist/libexec").glob("rw-*")]
-    install_files({root / path: path.absolute() for path in launcher}, libraries)
+    files = {to: path for to, path in built_files(root / "dist").items() if to.name not in LEFT_OUT}
     tests = [
         *Path("tests").glob("*.py"),
         *Path("tests/runtime").iterdir(),
         *Path("tests/training").iterdir(),
         Path("examples/all_reduce"),
     ]
-    install_files({root / path: path for path in tests if path.stem != "archive_test"}, libraries)
+    files |= {root / path: path for path in tests if path.stem != "archive_test"}
+    # The tests need the line numbers only of the ranks.
+    launcher = [Path("dist/bin/rankwatch"), *Path("dist/libexec").glob("rw-*")]
+    relocate(files, libraries, without_lines=launcher)
     add_python(root / "python", libraries)
-    for unused in [path for pattern in CPU_ONLY for path in libraries.glob(pattern)]:
-        shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
-    (root / "dist/lib/librankwatch.so").unlink()  # The tests' programs have their own copies.
     (root / "run").write_text(RUN)
     (root / "run").chmod(0o755)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./bazelw run //:gpu_archive --")
-    parser.add_argument("file", metavar="FILE.tar.gz", type=Path)
-    file = Path(os.environ.get("BUILD_WORKING_DIRECTORY", ""), parser.parse_args().file)
+    parser.add_argument("file", metavar="FILE.tar.gz", type=users_path)
+    file = parser.parse_args().file
     with (
         tempfile.TemporaryDirectory() as folder,
         tarfile.open(file, "w:gz", compresslevel=7) as archive,

@@ -1,0 +1,33 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # For the commit in .ci/tidy-baseline.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/rankwatch/clang-tidy
+            ~/.cache/rankwatch/disk
+          key: build-${{ hashFiles('environment.yml') }}-${{ github.sha }}
+          restore-keys: build-${{ hashFiles('environment.yml') }}-
+      - run: .ci/run

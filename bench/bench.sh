@@ -1,0 +1,8 @@
+#!/bin/sh
+# Runs every benchmark. Usage: ./bazelw run --config=interop //bench
+status=0
+for name in launcher collectives training diagnosis cluster restart; do
+  printf '\n== %s\n' "$name"
+  "bench/$name" || status=1
+done
+exit "$status"
