@@ -224,9 +224,9 @@ void Coordinator::NoteInterruption(const JobAttempt& attempt, const proto::Repor
 }
 
 void Coordinator::PublishWhatIsComplete() {
-  for (auto next = attempts_.begin(); next != attempts_.end();) {
-    const auto entry = next++;
-    if (!entry->second.is_explained()) continue;
+  // In order, so that the last report on the screen is that of the last attempt.
+  while (!attempts_.empty() && attempts_.begin()->second.is_explained()) {
+    const auto entry = attempts_.begin();
     proto::CoordinatorMessage message;
     message.set_attempt(entry->first);
     // Ranks that fail while all are being stopped to grow fail only because of that.

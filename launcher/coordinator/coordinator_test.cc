@@ -150,6 +150,17 @@ TEST_F(CoordinatorTest, ASpareTakesThePlaceOfANodeWithABrokenGpu) {
   EXPECT_THAT(From(0, "port: 1", 1), ElementsAre("0:start#1 from 0", "2:start#1 from 3"));
 }
 
+TEST_F(CoordinatorTest, ReportsComeInTheOrderOfTheirAttempts) {
+  From(0, kSucceeded);
+  From(1, kFailed);
+  From(0, "port: 1", 1);
+  From(0, kSucceeded, 1);
+  From(1, kFailed, 1);
+  EXPECT_THAT(From(1, "explanation {}", 1), IsEmpty());
+  EXPECT_THAT(From(1, "explanation {}"), ElementsAre("0:report#0 rank 4", "0:report#1 rank 4",
+                                                     "0:exit_status#1 3", "1:exit_status#1 3"));
+}
+
 TEST_F(CoordinatorTest, RefusesNodesThatDoNotBelong) {
   const auto refusal = [this](const std::string& join) {
     return coordinator->Admit(ParseText<proto::Join>("ranks: 1 min_nodes: 2 " + join), true)
