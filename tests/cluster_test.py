@@ -45,6 +45,18 @@ def test_nodes_of_unequal_size_meet_and_say_who_is_missing(space):
     assert not last.run_folder.exists()
 
 
+def test_each_role_numbers_its_own_ranks(space):
+    cluster = Cluster(space, 3, "sh", "-c", "echo $RANK $ROLE_NAME $ROLE_RANK $ROLE_WORLD_SIZE")
+    nodes = [("trainer", 2), ("reader", 1), ("trainer", 1)]
+    jobs = [cluster.start(i, "--role", role, "-n", n) for i, (role, n) in enumerate(nodes)]
+    assert sorted(line for job in jobs for line in job.finish(0).stdout.splitlines()) == [
+        "0 trainer 0 3",
+        "1 trainer 1 3",
+        "2 reader 0 1",
+        "3 trainer 2 3",
+    ]
+
+
 def test_one_verdict_from_whichever_node_and_one_status_on_all(space):
     cluster = Cluster(space, 2, "-n", 2, "sh", "-c", f'cd .. && exec "{FAULT}" Lambda 3')
     first, second = cluster.start(0), cluster.start(1)

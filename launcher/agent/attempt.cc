@@ -17,12 +17,24 @@ namespace {
 
 // Between batches the loop drains output and notices crashes.
 constexpr int kLaunchBatch = 16;
-constexpr std::string_view kStoppedBy = "the job was stopped by ";
 constexpr int kChildCrashesShown = 5;
 // The symbolizers would take the cores that the ranks need to drain.
 constexpr Duration kDrainHeadStart = 100ms;
 // And those that the next attempt needs to reach its first step.
 constexpr Duration kRestartHeadStart = 600ms;
+
+proto::Failure FailureOf(const std::string& cause, bool echo = false) {
+  proto::Failure failure;
+  failure.set_cause(cause);
+  failure.set_echo(echo);
+  return failure;
+}
+
+proto::Failure StopBy(int signal) {
+  proto::Failure stop = FailureOf("the job was stopped by " + SignalName(signal));
+  stop.set_is_stop(true);
+  return stop;
+}
 
 }  // namespace
 
@@ -133,7 +145,7 @@ void Attempt::OnRankEnded(int local_rank, int wait_status) {
       message.mutable_stop()->set_signal(stop_signal_);
       message.mutable_stop()->set_whole_job(true);
     });
-    return Fail(absl::StrCat(kStoppedBy, SignalName(stop_signal_)));
+    return Fail(StopBy(stop_signal_));
   }
   if (!rank.has_failed_at_ms()) return Advance();
   resources_->CatchUp();
@@ -162,7 +174,7 @@ bool Attempt::HeededWarning(const proto::Rank& ended) const {
 void Attempt::OnRankFailed(int local_rank, std::string_view what_happened) {
   proto::Rank& rank = *ledger_.node().mutable_ranks(local_rank);
   launcher_.Describe(rank);  // Its last words tell whether it is only an echo.
-  Fail(absl::StrCat("rank ", rank.rank(), " ", what_happened), LostAPeer(rank));
+  Fail(FailureOf(absl::StrCat("rank ", rank.rank(), " ", what_happened), LostAPeer(rank)));
 }
 
 // The rank may live on, and its user should not have to wait for the job's end to hear of this.
@@ -220,7 +232,7 @@ void Attempt::OnSignal(const proto::Signal& signal) {
   AnnounceStop();
   if (signal.ends_job()) {
     stop_signal_ = signal.number();
-    return Fail(absl::StrCat(kStoppedBy, SignalName(stop_signal_)));
+    return Fail(StopBy(stop_signal_));
   }
   if (!warning_) warning_.emplace(signal, Clock::now());
   for (const int rank : ledger_.AliveRanks()) {
@@ -242,10 +254,7 @@ std::set<pid_t> Attempt::StopCatchers() const {
   return catchers;
 }
 
-void Attempt::Fail(const std::string& cause, bool echo) {
-  proto::Failure failure;
-  failure.set_cause(cause);
-  failure.set_echo(echo);
+void Attempt::Fail(const proto::Failure& failure) {
   Tell([&](proto::AgentMessage& message) { *message.mutable_failure() = failure; });
   Abort(failure);  // This node need not wait to hear its own news from the coordinator.
 }
@@ -261,7 +270,7 @@ void Attempt::NoteRuntimeFailures() {
 
 void Attempt::Abort(const proto::Failure& failure) {
   ledger_.HeardOfFailure(failure.echo(), Clock::now());
-  if (failure.cause().starts_with(kStoppedBy)) AnnounceStop();  // Perhaps on another node alone.
+  if (failure.is_stop()) AnnounceStop();  // Perhaps on another node alone.
   // Not now: we may be in the middle of handling a rank's exit.
   settle_ = services_.loop.After(0s, [this] { Advance(); });
   if (phase_ != Phase::kRunning) return;
@@ -283,7 +292,7 @@ void Attempt::Hurry() {
   Explain();
   if (explainer_) explainer_->CutShort();
   if (teardown_) return teardown_->Hurry();
-  Fail("the job was killed");
+  Fail(FailureOf("the job was killed"));
   collector_.Hurry();
 }
 

@@ -55,7 +55,7 @@ class Attempt {
   void OnRankEnded(int local_rank, int wait_status);
   void OnChildCaptured(int local_rank, const proto::Process& child);
   void OnRankFailed(int local_rank, std::string_view what_happened);
-  void Fail(const std::string& cause, bool echo = false);
+  void Fail(const proto::Failure& failure);
   void NoteRuntimeFailures();
   void AnnounceStop();
   // Whether the ranks are ending because they were warned, with their work unfinished.

@@ -196,6 +196,7 @@ proto::AgentMessage Uplink::MakeJoin(const std::string& dialled_address) const {
   join.set_min_nodes(cluster.min_nodes);
   join.set_max_nodes(cluster.max_nodes);
   join.set_dialled_address(dialled_address);
+  join.set_role(ToValidUtf8(spec.role));
   return message;
 }
 

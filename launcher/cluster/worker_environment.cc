@@ -75,8 +75,8 @@ Environment WorkerEnvironment(const JobSpec& spec, const Placement& placement) {
   set("GROUP_RANK", place.node);
   set("GROUP_WORLD_SIZE", place.node_count);
   set("ROLE_NAME", spec.role);
-  set("ROLE_RANK", place.rank);
-  set("ROLE_WORLD_SIZE", place.world_size);
+  set("ROLE_RANK", placement.start.first_role_rank() + placement.local_rank);
+  set("ROLE_WORLD_SIZE", placement.start.role_world_size());
   set("MASTER_ADDR", place.store_host);
   set("MASTER_PORT", place.store_port);
   set("TORCHELASTIC_RUN_ID", spec.run_id);

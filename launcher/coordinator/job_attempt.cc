@@ -173,8 +173,17 @@ void JobAttempt::Start(int port) {
   start.set_master_port(port);
   start.set_first_host_name(seats_[0].join.host_name());
   start.set_first_node_ranks(seats_[0].join.ranks());
+  std::map<std::string, int> role_sizes;
+  std::vector<int> first_role_ranks;
+  first_role_ranks.reserve(seats_.size());
+  for (const Seat& seat : seats_) {
+    first_role_ranks.push_back(role_sizes[seat.join.role()]);
+    role_sizes[seat.join.role()] += seat.join.ranks();
+  }
   for (const auto& [node, position] : positions_) {
     start.set_node(position);
+    start.set_first_role_rank(first_role_ranks[position]);
+    start.set_role_world_size(role_sizes[seats_[position].join.role()]);
     start.set_first_rank(seats_[position].first_rank);
     // The first node learns its own address from the second.
     const Seat& witness = seats_[position == 0 && node_count() > 1 ? 1 : position];
