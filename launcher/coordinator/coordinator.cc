@@ -83,11 +83,13 @@ void Coordinator::NodeLost(int node, const std::string& why, TimePoint now) {
 void Coordinator::OnStop(int node, const proto::Stop& stop) {
   const int status = 128 + std::clamp(stop.signal(), 1, 64);
   const bool has_served = members_.members().at(node).has_served;
+  leaving_.erase(node);  // It says so again if an attempt's start was already on its way to it.
   const int staying = static_cast<int>(members_.members().size() - leaving_.size()) - 1;
   if (node == 0 || (has_served && (stop.whole_job() || staying < options_.nodes.min_nodes))) {
     if (!stop_status_) stop_status_ = status;
   } else if (has_served) {
     leaving_[node] = status;
+    shrinking_ = current_;
   } else {
     Dismiss(node, status);
   }
@@ -181,7 +183,7 @@ void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
   const proto::Verdict& verdict = report.verdict();
   const bool is_stop = verdict.kind() == proto::Verdict::STOPPED;
   // As under torchrun, a change of members costs no restart.
-  const bool changes_members = is_stop ? !leaving_.empty() : growing_ == current_;
+  const bool changes_members = (is_stop ? shrinking_ : growing_) == current_;
   if (verdict.kind() == proto::Verdict::NONE && !changes_members) {
     exit_status_ = 0;
     return;
@@ -189,7 +191,7 @@ void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
   NoteInterruption(attempt, report, now);
   RestartPolicy::Decision decision;
   if (changes_members && !stop_status_) {
-    decision = {.restart = true, .pause = is_stop ? kStopSpread : 0s};
+    decision = RestartPolicy::DecideOnChangeOfMembers(report, is_stop ? kStopSpread : 0s);
   } else if (!is_stop && !stop_status_) {
     decision = restarts_.Decide(report, attempt.failed_at().value_or(now) - attempt.started_at());
     if (decision.pause > 0s)
@@ -198,7 +200,7 @@ void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
   }
   why_no_restart_ = decision.why_not;
   if (!decision.restart) {
-    exit_status_ = changes_members ? *stop_status_ : verdict.exit_status();
+    exit_status_ = changes_members ? stop_status_.value_or(0) : verdict.exit_status();
     return;
   }
   if (verdict.hardware_fault()) {

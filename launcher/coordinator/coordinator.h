@@ -96,6 +96,7 @@ class Coordinator {
   int current_ = -1;
   std::map<int, JobAttempt> attempts_;  // Until their reports are out.
   std::optional<int> growing_;          // The attempt that was ended to take in more nodes.
+  std::optional<int> shrinking_;        // The last one from which a node took its leave.
   std::map<int, int> leaving_;          // The exit status of each node that was told to stop.
   std::optional<int> stop_status_;      // The whole job was.
   std::string why_no_restart_;

@@ -24,7 +24,8 @@ std::string Summarize(int node, const proto::CoordinatorMessage& message) {
       message.attempt());
   if (message.has_start()) absl::StrAppend(&text, " from ", message.start().first_rank());
   if (message.has_exit_status()) absl::StrAppend(&text, " ", message.exit_status());
-  if (message.has_report()) absl::StrAppend(&text, " rank ", message.report().verdict().ranks(0));
+  if (!message.report().verdict().ranks().empty())
+    absl::StrAppend(&text, " rank ", message.report().verdict().ranks(0));
   return text;
 }
 
@@ -224,6 +225,47 @@ TEST_F(CoordinatorTest, DoesNotRestartAJobThatIsBeingStopped) {
   From(1, "explanation {}");
   EXPECT_THAT(From(1, kFailed),
               ElementsAre("0:report#0 rank 4", "0:exit_status#0 3", "1:exit_status#0 3"));
+}
+
+// Three nodes of one rank, of which two are enough, and a first attempt that is running.
+class ElasticTest : public CoordinatorFixture {
+ protected:
+  static constexpr char kStopped[] =
+      "ended { evidence { signals { number: 15 ends_job: true } "
+      "ranks { pid: 1 stopped_at_ms: 1 ending { signal: 15 } } } }";
+
+  void SetUp() override {
+    Create({.nodes = {.min_nodes = 2, .max_nodes = 4, .last_call = 1s}});
+    for (const int node : {0, 1, 2}) Join(node);
+    ASSERT_THAT(After(1s), ElementsAre("0:prepare#0"));
+    From(0, "port: 1234");
+    for (const int node : {0, 1, 2}) From(node, "started: true");
+  }
+};
+
+TEST_F(ElasticTest, GoesOnIfANodeThatLeavesIsKilledBeforeTheOthersHaveSaved) {
+  From(2, "stop { signal: 15 }");
+  From(2, kStopped);
+  coordinator->NodeLost(2, "gone", now);
+  From(0, kSucceeded);
+  EXPECT_THAT(From(1, kSucceeded), ElementsAre("0:report#0"));
+  EXPECT_THAT(After(2s), ElementsAre("0:prepare#1"));
+}
+
+TEST_F(ElasticTest, ANodeThatSaysTwiceThatItLeavesCountsOnce) {
+  From(2, "stop { signal: 15 }");
+  From(2, "stop { signal: 15 }");
+  From(2, kStopped);
+  From(0, kSucceeded);
+  EXPECT_THAT(From(1, kSucceeded), ElementsAre("0:report#0", "2:exit_status#0 143"));
+  EXPECT_THAT(After(2s), ElementsAre("0:prepare#1"));
+}
+
+TEST_F(ElasticTest, ANewcomerDoesNotRestartAJobThatIsDone) {
+  EXPECT_THAT(Join(3), ElementsAre("0:abort#0", "1:abort#0", "2:abort#0"));
+  From(0, "ended { evidence { ranks { pid: 1 declared_done: true ending { exit_code: 0 } } } }");
+  From(1, kSucceeded);
+  EXPECT_THAT(From(2, kSucceeded), testing::Contains(testing::EndsWith("status#0 0")).Times(4));
 }
 
 }  // namespace

@@ -12,6 +12,11 @@ constexpr int kPointlessRepeats = 3;
 // Without steps, only a failure this early is known to have come before any progress.
 constexpr Duration kStartUp = 60s;
 constexpr int kMaxDoublings = 6;
+constexpr char kDone[] = "not restarting: the job had declared itself done";
+
+bool IsDone(const proto::Report& report) {
+  return std::ranges::any_of(AllRanks(report), &proto::Rank::declared_done);
+}
 
 }  // namespace
 
@@ -38,10 +43,9 @@ RestartPolicy::Decision RestartPolicy::Decide(const proto::Report& report, Durat
   // A program that cannot be executed will not be executable a moment later.
   if (restarts_ == options_.max_restarts || (culprit != nullptr && !culprit->start_error().empty()))
     return {};
+  if (IsDone(report)) return {.why_not = kDone};
   int64_t step = -1;
   for (const proto::Rank* rank : AllRanks(report)) {
-    if (rank->declared_done())
-      return {.why_not = "not restarting: the job had declared itself done"};
     if (rank->has_last_step()) step = std::max(step, rank->last_step());
   }
   if (CountRepeats(report, length) >= kPointlessRepeats && !options_.restarts_on_repeats) {
@@ -58,6 +62,12 @@ RestartPolicy::Decision RestartPolicy::Decide(const proto::Report& report, Durat
   if (fruitless_attempts_ == 0) return {.restart = true};
   return {.restart = true,
           .pause = options_.backoff * (1 << std::min(fruitless_attempts_ - 1, kMaxDoublings))};
+}
+
+RestartPolicy::Decision RestartPolicy::DecideOnChangeOfMembers(const proto::Report& report,
+                                                               Duration pause) {
+  if (IsDone(report)) return {.why_not = kDone};
+  return {.restart = true, .pause = pause};
 }
 
 }  // namespace rankwatch

@@ -28,6 +28,8 @@ class RestartPolicy {
 
   // `report` has the verdict of an attempt that failed after `length`.
   Decision Decide(const proto::Report& report, Duration length);
+  // For an attempt that was ended because nodes come or go. That uses up no restart.
+  static Decision DecideOnChangeOfMembers(const proto::Report& report, Duration pause);
 
  private:
   struct Failure {
