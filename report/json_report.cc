@@ -19,8 +19,8 @@ absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message)
 }
 
 absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report) {
-  return report.job().world_size() > kLargeJobRanks ? RenderJson(WithoutSharedStacks(report))
-                                                    : RenderJson(report);
+  return IsLargeJob(report.job().world_size()) ? RenderJson(WithoutSharedStacks(report))
+                                               : RenderJson(report);
 }
 
 absl::Status ParseJson(std::string_view json, google::protobuf::Message& message) {

@@ -12,8 +12,8 @@
 
 namespace rankwatch {
 
-// Stacks are shared in a job of more ranks than this.
-inline constexpr int kLargeJobRanks = 256;
+// Whether stacks are shared in a job of this many ranks.
+constexpr bool IsLargeJob(int world_size) { return world_size > 256; }
 
 class StackSharer {
  public:

@@ -167,7 +167,7 @@ class Agent {
 
   void Tell(proto::AgentMessage message) {
     if (local_report_) local_report_->Add(message);
-    if (message.has_ended() && start_.world_size() > kLargeJobRanks)
+    if (message.has_ended() && IsLargeJob(start_.world_size()))
       StackSharer().Share(*message.mutable_ended()->mutable_evidence());
     if (!why_lost_) return uplink_.Send(std::move(message));
     if (message.has_stopping()) uplink_.CutOffRanks();

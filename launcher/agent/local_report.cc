@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "launcher/coordinator/evidence_file.h"
+#include "launcher/limits.h"
 #include "report/json_report.h"
 #include "report/verdict.h"
 
@@ -15,13 +16,12 @@ void LocalReport::Add(const proto::AgentMessage& message) {
 }
 
 std::optional<proto::Report> LocalReport::Make(const std::string& why_lost) const {
-  constexpr int kMaxRanksOfANode = 4096;
   if (!ended_ || (ended_->has_explanation() && !explanation_)) return std::nullopt;
   proto::Report report;
   report.set_format_version(kReportFormatVersion);
   *report.mutable_job() = job_;
   *report.add_nodes() = DescribeLostNode(
-      start_.first_host_name(), 0, std::clamp(start_.first_node_ranks(), 1, kMaxRanksOfANode),
+      start_.first_host_name(), 0, std::clamp(start_.first_node_ranks(), 1, kMaxLocalRanks),
       "it hosted the coordinator, and " + why_lost + "; this report is from one other node alone");
   Explain(explanation_.value_or(proto::Explanation()), *report.add_nodes() = ended_->evidence());
   *report.mutable_verdict() = Decide(report);

@@ -19,11 +19,12 @@
 #include "launcher/cluster/worker_environment.h"
 #include "launcher/host/library_search.h"
 #include "launcher/output/run_folder.h"
+#include "launcher/limits.h"
+#include "launcher/host/network.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr int kMaxLocalRanks = 4096;
 constexpr int kMaxEmulatedNodes = 256;
 
 int CountCpus() {
@@ -220,10 +221,8 @@ absl::StatusOr<JobSpec> BuildJobSpec(const RunFlags& flags, const Environment& e
 }
 
 void BecomeNode(int node, JobSpec& spec) {
-  char name[HOST_NAME_MAX + 1] = {};
-  gethostname(name, HOST_NAME_MAX);
   spec.node = node;
-  spec.host_name = ToValidUtf8(spec.emulation ? absl::StrCat(name, "-node", node) : name);
+  spec.host_name = spec.emulation ? absl::StrCat(HostName(), "-node", node) : HostName();
 }
 
 }  // namespace rankwatch

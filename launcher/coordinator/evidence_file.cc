@@ -54,7 +54,7 @@ void EvidenceFile::AddEnding(int position, proto::Ended ended) {
   if (!ended_.insert(position).second) return;
   proto::Node& node = *report_.mutable_nodes(position);
   node.Swap(ended.mutable_evidence());
-  if (report_.job().world_size() > kLargeJobRanks) sharer_.Share(node);
+  if (IsLargeJob(report_.job().world_size())) sharer_.Share(node);
   if (const auto delays = delays_ms_.extract(position); delays && !node.lost()) {
     node.set_clock_offset_ms(std::ranges::min(delays.mapped()));
     ShiftTimes(node.clock_offset_ms(), node);

@@ -7,11 +7,11 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
+#include "launcher/limits.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr int kMaxRanksOfANode = 4096;
 constexpr size_t kMaxNameBytes = 255;
 constexpr int kMaxSpares = 1024;
 constexpr size_t kNamesShown = 4;
@@ -55,7 +55,7 @@ absl::Status Membership::Check(const proto::Join& join) const {
   if (join.has_node() != options_.is_numbered && !(join.has_node() && join.node() == 0)) {
     return absl::FailedPreconditionError("it has another --rdzv-backend; give all nodes the same");
   }
-  if (join.ranks() < 1 || join.ranks() > kMaxRanksOfANode || join.node() < 0 ||
+  if (join.ranks() < 1 || join.ranks() > kMaxLocalRanks || join.node() < 0 ||
       std::max(join.host_name().size(), join.dialled_address().size()) > kMaxNameBytes) {
     return absl::InvalidArgumentError("the request to join is malformed");
   }

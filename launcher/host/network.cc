@@ -7,12 +7,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstring>
 #include <memory>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/text.h"
 #include "re2/re2.h"
 
 namespace rankwatch {
@@ -51,6 +53,12 @@ UniqueFd Bind(const std::string& address, int port) {
 }
 
 }  // namespace
+
+std::string HostName() {
+  char name[HOST_NAME_MAX + 1] = {};
+  gethostname(name, HOST_NAME_MAX);
+  return ToValidUtf8(name);
+}
 
 std::vector<std::string> Resolve(const std::string& host) {
   std::vector<std::string> addresses;

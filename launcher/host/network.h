@@ -12,6 +12,9 @@
 
 namespace rankwatch {
 
+// This machine's, as valid UTF-8.
+std::string HostName();
+
 // The numeric addresses of a name, IPv4 first; empty if it has none. Blocks on DNS.
 std::vector<std::string> Resolve(const std::string& host);
 

@@ -11,18 +11,13 @@
 #include "base/procfs.h"
 #include "base/text.h"
 #include "google/protobuf/json/json.h"
+#include "launcher/host/network.h"
 #include "launcher/output/history.h"
 
 namespace rankwatch {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string HostName() {
-  char name[HOST_NAME_MAX + 1] = {};
-  gethostname(name, HOST_NAME_MAX);
-  return ToValidUtf8(name);
-}
 
 // With several nodes, each has one in its own folder.
 std::vector<proto::LiveJob> ReadAgents(const fs::path& run) {
