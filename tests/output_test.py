@@ -89,10 +89,10 @@ def test_prefixes_redirects_and_filters_follow_torchrun(space):
     assert sorted(re.findall(r".*err\d", job.stderr)) == ["[default1]:err1", "err0"]
     assert log(job, 2) == b"out2\n"
 
-    flags = ["--local-ranks-filter", "1", "--log-line-prefix-template", "<${rank}> "]
+    flags = ["--local-ranks-filter", "1", "--log-line-prefix-template", "<${rank}/$local_rank> "]
     job = space.run("-n", 3, *flags, "--duplicate-stderr-filters", "r2,zz", *say).finish(0)
-    assert job.stdout == "<1> out1\n"
-    assert (job.run_folder / "attempt_0/filtered_stderr.log").read_text() == "<2> err2\n"
+    assert job.stdout == "<1/1> out1\n"
+    assert (job.run_folder / "attempt_0/filtered_stderr.log").read_text() == "<2/2> err2\n"
 
 
 def test_a_log_is_capped_and_keeps_its_newest_bytes(space):

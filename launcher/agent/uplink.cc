@@ -13,6 +13,7 @@
 #include "launcher/host/network.h"
 #include "report/evidence.h"
 #include "report/redactor.h"
+#include "absl/strings/str_replace.h"
 
 namespace rankwatch {
 namespace {
@@ -148,8 +149,10 @@ void Uplink::OnLookedUp(std::vector<std::string> addresses) {
 
 void Uplink::Dial(const std::string& address) {
   const char* scheme = absl::StrContains(address, ':') ? "ipv6:" : "ipv4:";
+  // The target is a URI, and a link-local address has a % before its interface.
+  const std::string escaped = absl::StrReplaceAll(address, {{"%", "%25"}});
   channel_ =
-      OpenChannel(scheme + JoinHostAndPort(address, services_.spec.cluster->port), &credentials_);
+      OpenChannel(scheme + JoinHostAndPort(escaped, services_.spec.cluster->port), &credentials_);
   link_ = &CoordinatorLink::Open(services_.loop, channel_, LinkHandlers());
   Send(MakeJoin(address));
   silence_ = {};

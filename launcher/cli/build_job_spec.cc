@@ -18,9 +18,10 @@
 #include "launcher/cluster/framework_variables.h"
 #include "launcher/cluster/worker_environment.h"
 #include "launcher/host/library_search.h"
-#include "launcher/output/run_folder.h"
-#include "launcher/limits.h"
 #include "launcher/host/network.h"
+#include "launcher/limits.h"
+#include "launcher/output/run_folder.h"
+#include "re2/re2.h"
 
 namespace rankwatch {
 namespace {
@@ -93,6 +94,8 @@ absl::Status ReadRoutes(const RunFlags& flags, JobSpec& spec) {
       flags.Get("log-line-prefix-template",
                 ValueOf(spec.environment, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"));
   if (prefix.empty()) prefix = "[${role_name}${local_rank}]:";
+  // For torchrun it is a string.Template, where the braces are optional.
+  RE2::GlobalReplace(&prefix, R"(\$(role_name|local_rank|rank|hostname)\b)", R"(${\1})");
   std::set<int> shown;
   for (const std::string_view text :
        absl::StrSplit(flags.Get("local-ranks-filter", ""), ',', absl::SkipEmpty())) {

@@ -46,7 +46,8 @@ absl::Status ReadNodeRange(const std::string& text, Cluster& cluster) {
 }
 
 absl::Status ReadSingleNode(const RunFlags& flags, JobSpec& spec) {
-  if (const std::string node = flags.Get("node-rank", "0"); node != "0") {
+  const bool numbers_itself = flags.Has("standalone") || IsC10d(flags);
+  if (const std::string node = flags.Get("node-rank", "0"); node != "0" && !numbers_itself) {
     return BadValue("node-rank", node, "0 unless --nnodes is more than 1");
   }
   if (flags.Has("rdzv-conf")) {
@@ -54,14 +55,16 @@ absl::Status ReadSingleNode(const RunFlags& flags, JobSpec& spec) {
   }
   RW_ASSIGN_OR_RETURN(spec.master_port,
                       ParseInteger("master-port", flags.Get("master-port", "0"), 0, UINT16_MAX));
-  spec.master_addr = flags.Get("master-addr", kLoopback);
-  if (flags.Has("standalone") || IsC10d(flags)) {
+  RW_ASSIGN_OR_RETURN(spec.master_addr,
+                      ParseHost("master-addr", flags.Get("master-addr", kLoopback)));
+  if (numbers_itself) {
     // The endpoint is then the rendezvous's, and one node has none.
-    spec.master_addr = flags.Get("local-addr", spec.master_addr);
+    RW_ASSIGN_OR_RETURN(spec.master_addr,
+                        ParseHost("local-addr", flags.Get("local-addr", spec.master_addr)));
   } else if (const auto text = flags.Find("rdzv-endpoint")) {
     RW_ASSIGN_OR_RETURN(const Endpoint endpoint, ParseEndpoint("rdzv-endpoint", *text));
     spec.master_addr = endpoint.host;
-    if (endpoint.port != 0) spec.master_port = endpoint.port;
+    spec.master_port = endpoint.port.value_or(spec.master_port);
   }
   return absl::OkStatus();
 }
@@ -118,11 +121,11 @@ absl::Status ReadCoordinator(const RunFlags& flags, const std::optional<Task>& t
   }
   if (endpoint_text) {
     RW_ASSIGN_OR_RETURN(const Endpoint endpoint, ParseEndpoint("rdzv-endpoint", *endpoint_text));
-    if (endpoint_text->ends_with(":0")) {
+    if (endpoint.port == 0) {
       return BadValue("rdzv-endpoint", *endpoint_text, "a port that the other nodes can know");
     }
     cluster.host = endpoint.host;
-    if (endpoint.port != 0) cluster.port = endpoint.port;
+    cluster.port = endpoint.port.value_or(cluster.port);
   }
   if (!cluster.host.empty()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
@@ -229,6 +232,10 @@ absl::Status ReadCluster(const RunFlags& flags, JobSpec& spec) {
   if (const std::string name = flags.Get("rdzv-backend", "static");
       name != "static" && name != "c10d") {
     return BadValue("rdzv-backend", name, "static or c10d");
+  }
+  if (flags.Get("node-rank", "0") != "0" && !flags.IsFromVariable("node-rank") &&
+      (flags.Has("standalone") || IsC10d(flags))) {
+    spec.warnings.emplace_back("--node-rank is ignored: only a static rendezvous takes numbers");
   }
   Cluster cluster;
   RW_RETURN_IF_ERROR(ReadNodeRange(flags.Get("nnodes", "1"), cluster));

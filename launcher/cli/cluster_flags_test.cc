@@ -70,7 +70,8 @@ TEST(ClusterFlagsTest, ReadsAnElasticRendezvous) {
   EXPECT_EQ(spec.cluster->last_call, 2s);
   EXPECT_EQ(spec.cluster->is_host, false);
   EXPECT_EQ(spec.cluster->node_timeout, 6s);
-  EXPECT_THAT(spec.warnings, ElementsAre(HasSubstr("store_type is ignored")));
+  EXPECT_THAT(spec.warnings,
+              ElementsAre(HasSubstr("--node-rank"), HasSubstr("store_type is ignored")));
   EXPECT_EQ(
       Read(line + " --rdzv-conf keep_alive_interval=2 --node-timeout 1m")->cluster->node_timeout,
       60s);
@@ -173,6 +174,21 @@ TEST(ClusterFlagsTest, ReadsKubeflowsVariablesUnlessTheJobIsOneNodeOrNested) {
   EXPECT_EQ(Read("--nnodes 1", pod)->master_addr, "127.0.0.1");
   pod.insert({{"RANKWATCH_COORDINATOR", "x"}, {"OMPI_COMM_WORLD_SIZE", "2"}});
   EXPECT_EQ(Place("", pod), "alone");
+}
+
+TEST(ClusterFlagsTest, OnlyAStaticRendezvousTakesANodeRank) {
+  for (const char* line :
+       {"--standalone", "--rdzv-backend c10d", "--rdzv-backend c10d --nnodes 2"}) {
+    const absl::StatusOr<JobSpec> spec = Read(absl::StrCat(line, " --node-rank 1"));
+    ASSERT_TRUE(spec.ok()) << spec.status();
+    EXPECT_THAT(spec->warnings, ElementsAre(HasSubstr("--node-rank is ignored")));
+  }
+}
+
+TEST(ClusterFlagsTest, ReadsAddressesAlikeForOneNodeAndSeveral) {
+  EXPECT_EQ(Read("--master-addr [::1]")->master_addr, "::1");
+  EXPECT_THAT(Place("--master-addr a:29500"), HasSubstr("without a port"));
+  EXPECT_THAT(Place("--nnodes 2 --rdzv-endpoint a:00"), HasSubstr("the other nodes can know"));
 }
 
 }  // namespace

@@ -12,8 +12,10 @@
 namespace rankwatch {
 
 absl::Status BadValue(std::string_view flag, std::string_view text, std::string_view expected) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("--", flag, " takes ", expected, ", not \"", text, "\""));
+  constexpr size_t kLongestQuote = 200;
+  return absl::InvalidArgumentError(absl::StrCat("--", flag, " takes ", expected, ", not \"",
+                                                 Ellipsize(ToPrintable(text), kLongestQuote),
+                                                 "\""));
 }
 
 absl::StatusOr<int> ParseInteger(std::string_view flag, std::string_view text, int min, int max) {
@@ -24,12 +26,14 @@ absl::StatusOr<int> ParseInteger(std::string_view flag, std::string_view text, i
 
 absl::StatusOr<Duration> ParseDuration(std::string_view flag, std::string_view text) {
   absl::Duration value;
-  const bool parsed =
-      absl::ParseDuration(text, &value) || absl::ParseDuration(absl::StrCat(text, "s"), &value);
+  // Not "1h30", which could mean minutes as well.
+  const bool is_bare = text.find_first_not_of("0123456789.") == std::string_view::npos;
+  const bool parsed = absl::ParseDuration(absl::StrCat(text, is_bare ? "s" : ""), &value);
   if (!parsed || value < absl::ZeroDuration() || value > absl::Hours(24 * 7)) {
     return BadValue(flag, text, "a time of up to a week, such as 90, 1.5s or 2m");
   }
-  return absl::ToChronoNanoseconds(value);
+  // Times travel in milliseconds, where a shorter one would become the 0 that means "never".
+  return absl::ToChronoNanoseconds(absl::Ceil(value, absl::Milliseconds(1)));
 }
 
 absl::StatusOr<uint64_t> ParseSize(std::string_view flag, std::string_view text) {
@@ -94,20 +98,23 @@ std::vector<std::string> SplitFilters(std::string_view text) {
 absl::StatusOr<std::string> ParseHost(std::string_view flag, std::string_view text) {
   const bool is_bracketed = text.starts_with('[') && text.ends_with(']');
   const std::string_view host = is_bracketed ? text.substr(1, text.size() - 2) : text;
-  if (RE2::FullMatch(host, R"([\w.-]+|\w*:\w*:[\w:.]*(%[\w.-]+)?)")) return std::string(host);
-  return BadValue(flag, text, "a host name or an address, without a port");
+  if (host.size() <= kMaxHostBytes &&
+      RE2::FullMatch(host, R"([\w.-]+|\w*:\w*:[\w:.]*(%[\w.-]+)?)")) {
+    return std::string(host);
+  }
+  return BadValue(
+      flag, text,
+      absl::StrCat("a host name or an address of up to ", kMaxHostBytes, " bytes, without a port"));
 }
 
 absl::StatusOr<Endpoint> ParseEndpoint(std::string_view flag, std::string_view text) {
-  std::string bracketed;
-  std::string port;
+  std::string_view host;
   Endpoint endpoint;
-  if (!RE2::FullMatch(text, R"((?:\[([\w:.%]+)\]|([\w.-]+))(?::(\d{1,5}))?)", &bracketed,
-                      &endpoint.host, &port) ||
-      (!port.empty() && (!absl::SimpleAtoi(port, &endpoint.port) || endpoint.port > UINT16_MAX))) {
-    return BadValue(flag, text, "HOST, HOST:PORT or [IPV6]:PORT");
+  if (RE2::FullMatch(text, R"((\[.*\]|[^:]*)(?::(\d{1,5}))?)", &host, &endpoint.port) &&
+      endpoint.port.value_or(0) <= UINT16_MAX) {
+    endpoint.host = ParseHost(flag, host).value_or("");
   }
-  endpoint.host += bracketed;
+  if (endpoint.host.empty()) return BadValue(flag, text, "HOST, HOST:PORT or [IPV6]:PORT");
   return endpoint;
 }
 

@@ -4,6 +4,7 @@
 #define RANKWATCH_LAUNCHER_CLI_FLAG_VALUES_H_
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -19,7 +20,7 @@ absl::Status BadValue(std::string_view flag, std::string_view text, std::string_
 
 absl::StatusOr<int> ParseInteger(std::string_view flag, std::string_view text, int min, int max);
 
-// "90", "1.5s", "500ms", "2m". A bare number is seconds.
+// "90", "1.5s", "500ms", "2m". A bare number is seconds. Rounded up to milliseconds.
 absl::StatusOr<Duration> ParseDuration(std::string_view flag, std::string_view text);
 
 // "4096", "64K", "1G": powers of 1024.
@@ -28,19 +29,21 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view flag, std::string_view text)
 // "SIGTERM,SIGUSR1".
 absl::StatusOr<std::set<int>> ParseSignals(std::string_view flag, std::string_view text);
 
-// "3" or "0:1,2:3", as a mask of Streams for each of `ranks`.
+// "3" or "0:1,2:3", as a mask of StandardStreams for each of `ranks`.
 absl::StatusOr<std::vector<int>> ParseStreamMap(std::string_view flag, std::string_view text,
                                                 int ranks);
 
 // "a,b", where ",," stands for a comma.
 std::vector<std::string> SplitFilters(std::string_view text);
 
+inline constexpr size_t kMaxHostBytes = 255;
+
 // "host", "::1" or "[::1]". The result has no brackets.
 absl::StatusOr<std::string> ParseHost(std::string_view flag, std::string_view text);
 
 struct Endpoint {
   std::string host;
-  int port = 0;  // 0 if none is given.
+  std::optional<int> port;
 };
 // "host", "host:29400" or "[::1]:29400".
 absl::StatusOr<Endpoint> ParseEndpoint(std::string_view flag, std::string_view text);

@@ -12,7 +12,8 @@ TEST(FlagValuesTest, ABareNumberIsSeconds) {
   EXPECT_EQ(*ParseDuration("f", "90"), 90s);
   EXPECT_EQ(*ParseDuration("f", "0.5"), 500ms);
   EXPECT_EQ(*ParseDuration("f", "2m"), 2min);
-  for (const char* bad : {"", "-1", "inf", "soon", "1e99"}) {
+  EXPECT_EQ(*ParseDuration("f", "500us"), 1ms);
+  for (const char* bad : {"", "-1", "inf", "soon", "1e99", "1h30", "5n", "169h"}) {
     EXPECT_FALSE(ParseDuration("f", bad).ok()) << bad;
   }
 }
@@ -41,10 +42,18 @@ TEST(FlagValuesTest, TwoCommasAreOne) {
 TEST(FlagValuesTest, ReadsEndpoints) {
   EXPECT_EQ(ParseEndpoint("f", "[::1]:29400")->host, "::1");
   EXPECT_EQ(ParseEndpoint("f", "[::1]:29400")->port, 29400);
-  EXPECT_EQ(ParseEndpoint("f", "node-a")->port, 0);
+  EXPECT_EQ(ParseEndpoint("f", "node-a")->port, std::nullopt);
+  EXPECT_EQ(ParseEndpoint("f", "[fe80::1%ib-0]:7")->host, "fe80::1%ib-0");
   for (const char* bad : {"a:99999", "a:", "::1"}) {
     EXPECT_FALSE(ParseEndpoint("f", bad).ok()) << bad;
   }
+}
+
+TEST(FlagValuesTest, AHostThatIsTooLongIsRefusedInOneShortLine) {
+  EXPECT_TRUE(ParseHost("f", std::string(255, 'a')).ok());
+  const absl::Status status = ParseHost("f", std::string(100000, 'a')).status();
+  EXPECT_THAT(status.message(), testing::HasSubstr("up to 255 bytes"));
+  EXPECT_LT(status.message().size(), 300);
 }
 
 }  // namespace

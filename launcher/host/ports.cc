@@ -61,9 +61,9 @@ absl::StatusOr<PortReservation> ReservePort(int port) {
   if (reservation.ok()) return reservation;
   const std::string_view cause = reservation.status().message();
   if (port == 0) return absl::UnavailableError(absl::StrCat("found no free port: ", cause));
-  return absl::UnavailableError(
-      absl::StrCat("cannot use port ", port, ": ", cause,
-                   "; give another --master-port, or none to get a free one"));
+  return absl::UnavailableError(absl::StrCat(
+      "cannot use port ", port, ": ", cause,
+      "; give another --store-port (or, on one node, --master-port), or none to get a free one"));
 }
 
 }  // namespace rankwatch
