@@ -10,18 +10,9 @@
 #include "base/event_loop.h"
 #include "base/local_socket.h"
 #include "base/spawn.h"
-#include "proto/helper.pb.h"
-#include "signal/shim/protocol.h"
+#include "launcher/agent/shim_message.h"
 
 namespace rankwatch {
-
-struct ShimMessage {
-  shim::Event event = shim::Event::kOutsideSignal;
-  int local_rank = 0;  // Not checked against the job.
-  pid_t pid = 0;       // From the kernel: the rank, or a descendant.
-  proto::FaultSnapshot snapshot;
-  UniqueFd hold;  // After a fatal fault, the process waits until this is closed.
-};
 
 // The agent's end of signal/shim/protocol.h. Connections that break the protocol are dropped.
 class ShimListener {
@@ -40,16 +31,14 @@ class ShimListener {
  private:
   struct Connection {
     ShimMessage message;
-    bool has_header = false;
-    Subscription reader;
+    ShimMessageReader reader{message};
+    Subscription readable;
     Subscription deadline;
   };
-  enum class Progress { kIncomplete, kComplete, kBroken };
 
   ShimListener(EventLoop& loop, Receiver receiver);
   void Accept(UniqueFd fd, pid_t pid);
   void Read(int fd);
-  static Progress AddPacket(std::string_view packet, Connection& connection);
 
   EventLoop& loop_;
   const Receiver receiver_;
