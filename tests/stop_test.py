@@ -138,6 +138,21 @@ def test_another_job_and_the_users_own_files_are_untouched(space, tag):
     assert set(segments(tag)) == {*before[1], Path(f"/dev/shm/dataset-{tag}")}
 
 
+def test_openmps_file_of_a_worker_that_ended_long_ago_is_removed(space, tag):
+    script = space.script(f"""
+        if os.fork() == 0:
+            for prefix in ("__KMP_REGISTERED_LIB", "torch"):
+                touch(f"/dev/shm/{{prefix}}_{{os.getpid()}}_{tag}")
+            os._exit(0)
+        os.wait()
+        touch("/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{tag}")
+    """)
+    space.run(script).finish(0)
+    living, unattributed = sorted(file.name for file in segments(tag))
+    assert living == f"__KMP_REGISTERED_LIB_{os.getpid()}_{tag}"
+    assert unattributed.startswith("torch_")
+
+
 def test_a_successful_job_leaves_nothing_either(space):
     space.run("sh", "-c", "trap '' TERM; setsid sleep 300 & exit 0").finish(0)
 

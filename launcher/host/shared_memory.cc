@@ -14,8 +14,11 @@ namespace rankwatch {
 namespace {
 
 constexpr std::string_view kFolder = "/dev/shm/";
+// Only its maker has a use for it. A forked worker leaves one even when it exits in order, and may
+// be long gone when the job ends.
+constexpr std::string_view kOpenMpPrefix = "__KMP_REGISTERED_LIB_";
 // These are followed by the pid of their maker.
-constexpr std::string_view kPidPrefixes[] = {"torch_", "__KMP_REGISTERED_LIB_", "sem.loky-"};
+constexpr std::string_view kPidPrefixes[] = {"torch_", kOpenMpPrefix, "sem.loky-"};
 constexpr std::string_view kOtherPrefixes[] = {"nccl-", "cuda.shm.", "psm_"};
 
 pid_t MakerOf(const std::string& name) {
@@ -79,13 +82,14 @@ void RemoveAbandonedSharedMemory(const SharedMemoryUse& use, std::time_t job_sta
   if (use.processes.empty()) return;
   std::set<std::string> abandoned = ListTemporarySegments();
   std::erase_if(abandoned, [&](const std::string& name) {
-    return !(use.mapped_files.contains(name) || use.processes.contains(MakerOf(name))) ||
+    const pid_t maker = MakerOf(name);
+    const bool is_the_jobs = use.mapped_files.contains(name) || use.processes.contains(maker);
+    // A living maker is another job's, or a new process that has been given an old pid.
+    return !(is_the_jobs || name.starts_with(kOpenMpPrefix)) || ReadProcessStat(maker) ||
            !IsOursAndNewerThan(std::string(kFolder) + name, job_start);
   });
   if (abandoned.empty()) return;
   for (const pid_t pid : ListNumberedEntries("/proc")) {
-    // A living maker is a new process that has been given an old pid.
-    std::erase_if(abandoned, [&](const std::string& name) { return MakerOf(name) == pid; });
     for (const std::string& name : MappedBy(pid)) abandoned.erase(name);
   }
   for (const std::string& name : abandoned) unlink((std::string(kFolder) + name).c_str());

@@ -3,7 +3,8 @@
 //
 // Users also keep data sets there on purpose. So a file is removed only if its name is one that
 // PyTorch, NCCL, OpenMP or Python give to temporary segments, it belonged to a process of the job,
-// it was made after the job started, and no living process maps it.
+// it was made after the job started, and no living process maps it. OpenMP's holds no data, and
+// goes once its maker is dead, whoever that was.
 
 #ifndef RANKWATCH_LAUNCHER_HOST_SHARED_MEMORY_H_
 #define RANKWATCH_LAUNCHER_HOST_SHARED_MEMORY_H_
