@@ -190,6 +190,12 @@ def test_a_stalled_log_disk_costs_one_warning(space):
     assert "#0 faults::ReadNull()" in job.stderr
 
 
+def test_links_that_lead_in_circles_do_not_hold_up_the_search_for_a_report(space):
+    for node in range(3):
+        (space.folder / f"node_{node}").symlink_to(".")
+    assert "no failure report" in space.rankwatch("report", ".").finish(1).stderr
+
+
 def test_dev_null_turns_the_logs_off(space):
     job = space.run("--log-dir", "/dev/null", FAULT, "NullRead", 0).finish(139)
     assert "#0 faults::ReadNull()" in job.stderr

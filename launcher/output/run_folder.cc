@@ -93,8 +93,8 @@ std::optional<fs::path> ReportOfAttempt(const fs::path& attempt) {
 }
 
 // By number, since reports are written out of order, and a copied folder has new times.
-std::optional<fs::path> ReportOfRun(const fs::path& run) {
-  std::vector<fs::path> attempts = Subfolders(run, kAttemptPrefix);
+std::optional<fs::path> ReportOfLastAttempt(const fs::path& folder) {
+  std::vector<fs::path> attempts = Subfolders(folder, kAttemptPrefix);
   std::ranges::sort(attempts, std::greater(), [](const fs::path& attempt) {
     int number = -1;
     std::ignore =
@@ -104,9 +104,14 @@ std::optional<fs::path> ReportOfRun(const fs::path& run) {
   for (const fs::path& attempt : attempts) {
     if (auto report = ReportOfAttempt(attempt)) return report;
   }
+  return std::nullopt;
+}
+
+std::optional<fs::path> ReportOfRun(const fs::path& run) {
+  if (auto report = ReportOfLastAttempt(run)) return report;
   // Nodes that have lost the coordinator write their own.
   for (const fs::path& node : Subfolders(run, "node_")) {
-    if (auto report = ReportOfRun(node)) return report;
+    if (auto report = ReportOfLastAttempt(node)) return report;
   }
   return std::nullopt;
 }
