@@ -1,88 +1,59 @@
 """Nodes in network namespaces of their own, whose names resolve nowhere."""
 
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from tests.clusters import Cluster, kill_agent, script
 from tests.harness import ROOT, wait_until
+from tests.namespaces import SYSTEM_PATH, Namespaces
 
-TOOLS = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 TRAIN = ROOT / "dist/bin/rankwatch-train"
 FIRST = "10.77.0.1"
-
-
-def system(*words):
-    subprocess.run(words, check=True, env=TOOLS)
+# UCX finds the interfaces in /sys, which shows those of whoever mounted it.
+OWN_SYSFS = ["unshare", "--mount", "sh", "-c", 'mount -t sysfs sysfs /sys && exec "$@"', "sh"]
 
 
 class Network:
     """Three hosts and a switch, with no route to anywhere else."""
 
-    def __init__(self):
-        self.names = [f"rankwatch-test-{os.getpid()}-{part}" for part in (0, 1, 2, "switch")]
+    def __init__(self, space):
+        switch = Namespaces(space, "net")
+        switch.configure("ip link add bridge0 up type bridge")
+        self.hosts = [Namespaces(space, "net", "uts") for _ in range(3)]
+        for node, host in enumerate(self.hosts):
+            switch.configure(
+                f"ip link add to{node} type veth peer net0 netns {host.pid}",
+                f"ip link set to{node} master bridge0 up",
+            )
+            host.configure(
+                f"echo host-{node} >/proc/sys/kernel/hostname",
+                f"ip address add 10.77.0.{node + 1}/24 dev net0",
+                "ip link set net0 up",
+                "ip link set lo up",
+            )
 
-    def build(self):
-        for name in self.names:
-            system("ip", "netns", "add", name)
-        switch = ["ip", "-n", self.names[-1], "link"]
-        system(*switch, "add", "bridge0", "up", "type", "bridge")
-        for node, name in enumerate(self.names[:-1]):
-            system(*switch, "add", f"to{node}", "type", "veth", "peer", "net0", "netns", name)
-            system(*switch, "set", f"to{node}", "master", "bridge0", "up")
-            system("ip", "-n", name, "address", "add", f"10.77.0.{node + 1}/24", "dev", "net0")
-            for interface in ("lo", "net0"):
-                system("ip", "-n", name, "link", "set", interface, "up")
-
-    def start(self, cluster, node, *flags, env=None):
-        name_host = [
-            "unshare",
-            "--uts",
-            "sh",
-            "-c",
-            'echo "$0" >/proc/sys/kernel/hostname && exec "$@"',
-        ]
-        under = [
-            shutil.which("ip", path=TOOLS["PATH"]),
-            "netns",
-            "exec",
-            self.names[node],
-            *name_host,
-            f"host-{node}",
-        ]
-        interfaces = {"GLOO_SOCKET_IFNAME": "", "UCX_NET_DEVICES": "net0", "UCX_TLS": "tcp,self"}
-        return cluster.start(node, *flags, under=under, env=interfaces | (env or {}))
+    def start(self, cluster, node, *flags):
+        env = {"GLOO_SOCKET_IFNAME": "", "UCX_NET_DEVICES": "net0", "UCX_TLS": "tcp,self"}
+        return cluster.start(node, *flags, under=[*self.hosts[node].enter, *OWN_SYSFS], env=env)
 
     def cut_off(self, node):
         rules = "add table inet cut"
         for hook in ("input", "output"):
             chain = f"type filter hook {hook} priority 0; policy drop;"
             rules += f"; add chain inet cut {hook} {{ {chain} }}"
-        system("ip", "netns", "exec", self.names[node], "nft", rules)
+        self.hosts[node].configure(f"nft '{rules}'")
 
     def reconnect(self, node):
-        system("ip", "netns", "exec", self.names[node], "nft", "delete table inet cut")
+        self.hosts[node].configure("nft delete table inet cut")
 
 
 @pytest.fixture
-def network():
-    if os.geteuid() != 0 or not all(
-        shutil.which(tool, path=TOOLS["PATH"]) for tool in ("ip", "nft")
-    ):
-        pytest.skip("network namespaces need root, iproute2 and nftables")
-    network = Network()
-    try:
-        network.build()
-    except subprocess.CalledProcessError:
-        pytest.skip("this machine does not allow network namespaces")
-    else:
-        yield network
-    finally:
-        for name in network.names:
-            subprocess.run(["ip", "netns", "delete", name], check=False, env=TOOLS)
+def network(space):
+    if not all(shutil.which(tool, path=SYSTEM_PATH) for tool in ("ip", "nft")):
+        pytest.skip("this needs iproute2 and nftables")
+    return Network(space)
 
 
 def test_ranks_get_the_address_and_the_interface_of_the_live_connection(space, network):

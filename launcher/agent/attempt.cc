@@ -66,8 +66,8 @@ Attempt::Attempt(const Services& services, int number, const proto::Start& start
     }
   }
   if (number == 0) injector_.emplace(services_, ledger_, launcher_.progress());
-  if (services_.spec.has_gpu_driver && !services_.last_processes.empty()) {
-    gpu_release_.emplace(services_, [this] { LaunchMore(); });
+  if (GpuRelease::IsNeeded(services_)) {
+    gpu_release_.emplace(services_, ledger_.node(), [this] { LaunchMore(); });
   } else {
     next_launch_ = services_.loop.After(0s, [this] { LaunchMore(); });
   }

@@ -1,11 +1,14 @@
 #include "launcher/agent/gpu_release.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "report/resources.h"
 
 namespace rankwatch {
 namespace {
@@ -15,6 +18,12 @@ constexpr Duration kHelperTimeout = 5s;
 constexpr Duration kPollInterval = 100ms;
 constexpr Duration kNoticeDelay = 1s;
 
+bool IsInPidNamespace() {
+  constexpr ino_t kHostsNamespace = 0xEFFFFFFC;  // Linux's PROC_PID_INIT_INO.
+  struct stat own = {};
+  return stat("/proc/self/ns/pid", &own) == 0 && own.st_ino != kHostsNamespace;
+}
+
 std::string Describe(const std::map<int, uint64_t>& bytes_by_gpu) {
   return absl::StrJoin(bytes_by_gpu, ", ", [](std::string* out, const auto& held) {
     absl::StrAppend(out, FormatBytes(held.second), " on GPU ", held.first);
@@ -23,8 +32,17 @@ std::string Describe(const std::map<int, uint64_t>& bytes_by_gpu) {
 
 }  // namespace
 
-GpuRelease::GpuRelease(const Services& services, std::function<void()> done)
+bool GpuRelease::IsNeeded(const Services& services) {
+  const JobSpec& spec = services.spec;
+  const bool may_restart = spec.max_restarts > 0 || spec.cluster;
+  return spec.has_gpu_driver &&
+         (!services.last_processes.empty() || (may_restart && IsInPidNamespace()));
+}
+
+GpuRelease::GpuRelease(const Services& services, const proto::Node& node,
+                       std::function<void()> done)
     : services_(services),
+      node_(node),
       done_(std::move(done)),
       timeout_(std::max(services.spec.grace, kShortestTimeout)) {
   deadline_ = services_.loop.After(timeout_, [this] { GiveUp(); });
@@ -50,17 +68,35 @@ void GpuRelease::Ask() {
 
 void GpuRelease::OnReply(const proto::HelperReply& reply) {
   if (!reply.has_host()) return;
+  if (!suspects_) suspects_ = FindSuspects(reply.host());
   held_bytes_.clear();
   for (const proto::Gpu& gpu : reply.host().gpus()) {
     for (const proto::GpuProcess& process : gpu.processes()) {
-      if (services_.last_processes.contains(process.pid())) {
+      if (suspects_->contains(process.pid())) {
         held_bytes_[gpu.index()] += process.memory();
       }
     }
   }
 }
 
+std::set<pid_t> GpuRelease::FindSuspects(const proto::Host& host) {
+  if (!IsInPidNamespace()) return services_.last_processes;
+  *node_.mutable_host() = host;
+  std::set<pid_t> suspects;
+  for (const proto::Rank& rank : node_.ranks()) {
+    const proto::Gpu* gpu = GpuOf(node_, rank);
+    if (gpu == nullptr) continue;
+    for (const proto::GpuProcess& process : gpu->processes()) {
+      if (services_.last_processes.empty()) services_.gpu_strangers.insert(process.pid());
+      if (!services_.gpu_strangers.contains(process.pid())) suspects.insert(process.pid());
+    }
+  }
+  return suspects;
+}
+
 void GpuRelease::GiveUp() {
+  if (services_.last_processes.empty()) return Finish();     // There was nothing to wait for.
+  if (suspects_) services_.gpu_strangers.merge(*suspects_);  // They cost only this one wait.
   services_.console.Warn(
       held_bytes_.empty()
           ? "restarting without knowing that the GPUs' memory is free: the driver does not answer"

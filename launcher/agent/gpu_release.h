@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "launcher/agent/helper_call.h"
 #include "launcher/agent/services.h"
@@ -14,21 +15,30 @@ namespace rankwatch {
 // Waits until the driver lists none of the last attempt's processes. It can hold their memory for
 // seconds after they have ended, and new ranks would then run out. The wait lasts the grace period
 // at most, and says so if that was not enough.
+//
+// In a PID namespace the driver may give the host's pids, which cannot be matched. There, all who
+// have come to the ranks' GPUs since before the first attempt are taken for the job's.
 class GpuRelease {
  public:
-  // `done` is called once, never from the constructor.
-  GpuRelease(const Services& services, std::function<void()> done);
+  // Whether the attempt that is about to start needs one.
+  static bool IsNeeded(const Services& services);
+
+  // `node` names the ranks' GPUs. `done` is called once, never from the constructor.
+  GpuRelease(const Services& services, const proto::Node& node, std::function<void()> done);
 
  private:
   void Ask();
   void OnReply(const proto::HelperReply& reply);
+  std::set<pid_t> FindSuspects(const proto::Host& host);
   void GiveUp();
   void Finish();
 
   const Services& services_;
+  proto::Node node_;
   const std::function<void()> done_;
   const Duration timeout_;
-  std::map<int, uint64_t> held_bytes_;  // By GPU, in the last answer.
+  std::optional<std::set<pid_t>> suspects_;  // From the first answer on.
+  std::map<int, uint64_t> held_bytes_;       // By GPU, in the last answer.
   std::optional<HelperCall> helper_;
   Subscription next_;
   Subscription notice_;

@@ -37,6 +37,7 @@ struct Services {
   std::unique_ptr<ForkServer> fork_server =
       std::make_unique<ForkServer>(spec, loop, reaper, console);
   mutable std::set<pid_t> last_processes = {};  // The ranks and their descendants.
+  mutable std::set<pid_t> gpu_strangers = {};   // As in GpuRelease, by the driver's numbers.
 };
 
 }  // namespace rankwatch

@@ -1,16 +1,13 @@
 """A private network, where examples run with their own host names and fixed ports."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.harness import RANKWATCH
+from tests.namespaces import SYSTEM_PATH, Namespaces
 
-PATH = f"{RANKWATCH.parent}:{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/bin"
-UNSHARE = ["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
+PATH = f"{RANKWATCH.parent}:{Path(sys.executable).parent}:{SYSTEM_PATH}"
 
 # Each rank sends its place to rank 0, which prints them all.
 ROLL_CALL = """
@@ -39,22 +36,17 @@ class Island:
     """Has only a loopback device, which answers to `hosts`. Its processes end with the test."""
 
     def __init__(self, space, *hosts):
-        if subprocess.run([*UNSHARE, "true"], capture_output=True, check=False).returncode != 0:
-            pytest.skip("a private network needs root")
+        self._namespaces = Namespaces(space, "net", "mount", "pid")
         self.space = space
         addresses = {host: f"192.0.2.{i}" for i, host in enumerate([*hosts, os.uname()[1]], 1)}
         lines = [f"{address} {host}\n" for host, address in addresses.items()]
         (space.folder / "hosts").write_text("127.0.0.1 localhost\n" + "".join(lines))
-        steps = ["ip link set lo up", "mount --bind hosts /etc/hosts"]
-        steps += [f"ip address add {address}/32 dev lo" for address in addresses.values()]
-        # As the first process, the shell also reaps the orphans.
-        steps += ["echo ready", "sleep infinity & wait"]
-        self._keeper = space.command(*UNSHARE, "sh", "-ec", "\n".join(steps), env={"PATH": PATH})
-        self._keeper.expect("ready")
+        self._namespaces.configure(
+            "ip link set lo up",
+            "mount --bind hosts /etc/hosts",
+            *(f"ip address add {address}/32 dev lo" for address in addresses.values()),
+        )
 
     def command(self, *command, env=None):
-        keeper = self._keeper.pid
-        enter = ["nsenter", f"--target={keeper}", "--net", "--mount", "--wd"]
-        enter += [f"--pid=/proc/{keeper}/ns/pid_for_children"]
         env = {"PATH": PATH, "HOME": self.space.folder, **(env or {})}
-        return self.space.command(*enter, *command, env=env)
+        return self.space.command(*self._namespaces.enter, *command, env=env)
