@@ -9,12 +9,14 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "launcher/coordinator/coordinator_link.h"
+#include "launcher/coordinator/heartbeat.h"
 #include "launcher/coordinator/membership.h"
 #include "report/shared_stacks.h"
 
@@ -22,6 +24,7 @@ namespace rankwatch {
 namespace {
 
 constexpr int kRanksPerNode = 8;
+constexpr Duration kNodeTimeout = 15s;
 constexpr int kModules = 10;
 constexpr int kSideThreads = 7;
 constexpr int kMainFrames = 40;
@@ -93,7 +96,12 @@ proto::Explanation MakeExplanation() {
 class Simulation {
  public:
   Simulation(EventLoop& loop, int nodes)
-      : loop_(loop), nodes_(nodes), first_ranks_(nodes), links_(nodes), endings_(nodes) {}
+      : loop_(loop),
+        nodes_(nodes),
+        first_ranks_(nodes),
+        links_(nodes),
+        endings_(nodes),
+        heartbeats_(nodes) {}
 
   void Run(const std::string& port, const Credentials& credentials) {
     // On a cluster each node prepares its own, so that is not timed.
@@ -102,7 +110,6 @@ class Simulation {
       channels[node] = OpenChannel("ipv4:127.0.0.1:" + port, &credentials);
     phase_start_ = Clock::now();
     for (int node = 1; node < nodes_; ++node) Join(node, channels[node]);
-    Beat();
     loop_.Run();
   }
 
@@ -121,11 +128,10 @@ class Simulation {
     join.set_min_nodes(nodes_);
     join.set_max_nodes(nodes_);
     links_[node]->Send(std::move(message));
-  }
-
-  void Beat() {
-    for (const int node : welcomed_) links_[node]->Send({});
-    beat_ = loop_.After(1s, [this] { Beat(); });
+    heartbeats_[node].emplace(
+        loop_, kNodeTimeout,
+        Heartbeat::Handlers{.send = [this, node] { links_[node]->Send({}); },
+                            .on_silence = [] { CHECK(false) << "the coordinator fell silent"; }});
   }
 
   // Whether all nodes have now had the message of this phase.
@@ -138,9 +144,8 @@ class Simulation {
   }
 
   void OnMessage(int node, const proto::CoordinatorMessage& message) {
-    if (message.has_welcome()) {
-      welcomed_.push_back(node);
-    } else if (message.has_start()) {
+    heartbeats_[node]->Heard(message);
+    if (message.has_start()) {
       first_ranks_[node] = message.start().first_rank();
       if (EndsPhase("meet")) GatherEvidence(1);
     } else if (message.has_abort() && EndsPhase("abort")) {
@@ -194,10 +199,9 @@ class Simulation {
   std::vector<int> first_ranks_;
   std::vector<CoordinatorLink*> links_;
   std::vector<proto::AgentMessage> endings_;
-  std::vector<int> welcomed_;
+  std::vector<std::optional<Heartbeat>> heartbeats_;
   TimePoint phase_start_;
   int heard_ = 0;
-  Subscription beat_;
   Subscription pause_;
 };
 

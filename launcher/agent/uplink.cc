@@ -6,6 +6,7 @@
 #include "absl/log/globals.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -13,7 +14,6 @@
 #include "launcher/host/network.h"
 #include "report/evidence.h"
 #include "report/redactor.h"
-#include "absl/strings/str_replace.h"
 
 namespace rankwatch {
 namespace {
@@ -22,8 +22,6 @@ constexpr Duration kLookUpTimeout = 20s;
 constexpr Duration kShortestRetryPause = 50ms;
 constexpr Duration kLongestRetryPause = 1s;
 constexpr Duration kNoticeDelay = 2s;
-constexpr Duration kLongestBeatInterval = 1s;
-constexpr int kBeatsPerTimeout = 5;
 
 Cluster ClusterOf(const JobSpec& spec) {
   return spec.cluster.value_or(
@@ -76,6 +74,7 @@ absl::Status Uplink::Start() {
   if (!spec.cluster) {
     link_ = &CoordinatorLink::Open(services_.loop, OpenChannel(target(), nullptr), LinkHandlers());
     Send(MakeJoin(""));
+    StartHeartbeat();
     return absl::OkStatus();
   }
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // gRPC logs each stranger's handshake.
@@ -155,9 +154,7 @@ void Uplink::Dial(const std::string& address) {
       OpenChannel(scheme + JoinHostAndPort(escaped, services_.spec.cluster->port), &credentials_);
   link_ = &CoordinatorLink::Open(services_.loop, channel_, LinkHandlers());
   Send(MakeJoin(address));
-  silence_ = {};
-  timed_out_ = false;
-  next_beat_ = services_.loop.After(kLongestBeatInterval, [this] { Beat(); });
+  StartHeartbeat();
 }
 
 void Uplink::TryAgain(const std::string& why) {
@@ -204,7 +201,7 @@ proto::AgentMessage Uplink::MakeJoin(const std::string& dialled_address) const {
 }
 
 void Uplink::OnMessage(proto::CoordinatorMessage message) {
-  silence_.Heard();
+  if (heartbeat_) heartbeat_->Heard(message);
   if (message.has_welcome() && !welcome_) {
     welcome_ = message.welcome();
     if (channel_) {
@@ -212,14 +209,13 @@ void Uplink::OnMessage(proto::CoordinatorMessage message) {
       if (!relay.ok()) return handlers_.on_lost(std::string(relay.status().message()));
       relay_ = *relay;
     }
-    if (host_ == nullptr && link_ != nullptr) Beat();
   }
   handlers_.on_message(std::move(message));
 }
 
 void Uplink::OnEnded(const absl::Status& status) {
   link_ = nullptr;
-  next_beat_.Cancel();
+  heartbeat_.reset();
   const JobSpec& spec = services_.spec;
   if (welcome_) return handlers_.on_lost(timed_out_ ? "it fell silent" : "its connection closed");
   if (!spec.cluster || host_ != nullptr) return handlers_.on_lost(std::string(status.message()));
@@ -248,16 +244,14 @@ void Uplink::OnEnded(const absl::Status& status) {
   handlers_.on_lost(absl::StrCat(refused, status.message()));
 }
 
-void Uplink::Beat() {
-  const Duration timeout = welcome_ ? std::chrono::milliseconds(std::clamp<int64_t>(
-                                          welcome_->node_timeout_ms(), 1, INT32_MAX))
-                                    : services_.spec.cluster->node_timeout;
-  const Duration interval = std::min(timeout / kBeatsPerTimeout, kLongestBeatInterval);
-  // A beat sooner than the coordinator, so that our ranks stop before they are replaced.
-  timed_out_ = silence_.Update(Clock::now()) >= timeout - interval;
-  if (timed_out_) return link_->Cancel();
-  if (welcome_) Send({});
-  next_beat_ = services_.loop.After(interval, [this] { Beat(); });
+void Uplink::StartHeartbeat() {
+  timed_out_ = false;
+  const auto give_up = [this] {
+    timed_out_ = true;
+    link_->Cancel();
+  };
+  heartbeat_.emplace(services_.loop, ClusterOf(services_.spec).node_timeout,
+                     Heartbeat::Handlers{.send = [this] { Send({}); }, .on_silence = give_up});
 }
 
 void Uplink::Send(proto::AgentMessage message) {
@@ -282,7 +276,7 @@ std::string Uplink::InterfaceForGloo(const std::string& master_addr) const {
 }
 
 void Uplink::HangUp() {
-  next_beat_.Cancel();
+  heartbeat_.reset();
   if (link_ != nullptr) std::exchange(link_, nullptr)->Cancel();
 }
 

@@ -9,8 +9,8 @@
 
 #include "launcher/agent/services.h"
 #include "launcher/coordinator/coordinator_host.h"
+#include "launcher/coordinator/heartbeat.h"
 #include "launcher/coordinator/relay_server.h"
-#include "launcher/coordinator/silence_meter.h"
 
 namespace rankwatch {
 
@@ -67,7 +67,7 @@ class Uplink {
   proto::AgentMessage MakeJoin(const std::string& dialled_address) const;
   void OnMessage(proto::CoordinatorMessage message);
   void OnEnded(const absl::Status& status);
-  void Beat();
+  void StartHeartbeat();
 
   const Services& services_;
   const Handlers handlers_;
@@ -82,10 +82,9 @@ class Uplink {
   std::optional<proto::Welcome> welcome_;
   std::optional<TimePoint> first_conflict_;
   bool told_of_wait_ = false;
-  SilenceMeter silence_;
+  std::optional<Heartbeat> heartbeat_;
   bool timed_out_ = false;
   Subscription next_try_;
-  Subscription next_beat_;
 };
 
 }  // namespace rankwatch

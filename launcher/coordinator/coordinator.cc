@@ -12,6 +12,8 @@ namespace {
 
 constexpr Duration kFirstNotice = 2s;
 constexpr Duration kLongestNoticeInterval = 60s;
+// While nodes pour in, the list of the missing is no news, and sending it to all holds them up.
+constexpr Duration kLull = 500ms;
 // A scheduler that is stopping the whole job reaches the first node within this time.
 constexpr Duration kStopSpread = 2s;
 
@@ -37,6 +39,7 @@ Coordinator::Coordinator(Options options, IdBroker& broker, SendToNode send, Tim
 
 void Coordinator::Greet(int node, TimePoint now) {
   if (finished_) return Dismiss(node, *exit_status_);
+  if (gathering_) gathering_->next_notice = std::max(gathering_->next_notice, now + kLull);
   Advance(now);
   if (const JobAttempt* attempt = Running(); attempt != nullptr && !attempt->Seats(node)) {
     const std::string& name = members_.members().at(node).join.host_name();

@@ -268,5 +268,16 @@ TEST_F(ElasticTest, ANewcomerDoesNotRestartAJobThatIsDone) {
   EXPECT_THAT(From(2, kSucceeded), testing::Contains(testing::EndsWith("status#0 0")).Times(4));
 }
 
+TEST_F(CoordinatorFixture, SaysWhoIsMissingOnlyOnceNodesHaveStoppedComing) {
+  Create({.nodes = {.min_nodes = 100, .max_nodes = 100}});
+  for (int node = 0; node < 99; ++node) {
+    Join(node);
+    After(100ms);
+  }
+  EXPECT_EQ(notices, "");
+  After(1s);
+  EXPECT_THAT(notices, testing::HasSubstr("missing: node 99"));
+}
+
 }  // namespace
 }  // namespace rankwatch
