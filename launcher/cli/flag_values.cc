@@ -110,7 +110,8 @@ absl::StatusOr<std::string> ParseHost(std::string_view flag, std::string_view te
 absl::StatusOr<Endpoint> ParseEndpoint(std::string_view flag, std::string_view text) {
   std::string_view host;
   Endpoint endpoint;
-  if (RE2::FullMatch(text, R"((\[.*\]|[^:]*)(?::(\d{1,5}))?)", &host, &endpoint.port) &&
+  if (RE2::FullMatch(absl::StripAsciiWhitespace(text), R"((\[.*\]|[^:]*)(?::(\d{1,5}))?)", &host,
+                     &endpoint.port) &&
       endpoint.port.value_or(0) <= UINT16_MAX) {
     endpoint.host = ParseHost(flag, host).value_or("");
   }

@@ -42,7 +42,7 @@ TEST(FlagValuesTest, TwoCommasAreOne) {
 TEST(FlagValuesTest, ReadsEndpoints) {
   EXPECT_EQ(ParseEndpoint("f", "[::1]:29400")->host, "::1");
   EXPECT_EQ(ParseEndpoint("f", "[::1]:29400")->port, 29400);
-  EXPECT_EQ(ParseEndpoint("f", "node-a")->port, std::nullopt);
+  EXPECT_EQ(ParseEndpoint("f", " node-a\n")->port, std::nullopt);
   EXPECT_EQ(ParseEndpoint("f", "[fe80::1%ib-0]:7")->host, "fe80::1%ib-0");
   for (const char* bad : {"a:99999", "a:", "::1"}) {
     EXPECT_FALSE(ParseEndpoint("f", bad).ok()) << bad;
