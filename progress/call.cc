@@ -34,10 +34,8 @@ std::string Describe(const Call& call) {
   const Operation operation = call.operation;
   if (operation == kBarrier) return "barrier()";
   std::string text = absl::StrCat(NameOf(operation), "(", call.count, " ", NameOf(call.type));
-  if (operation == kAllReduce || operation == kReduce || operation == kReduceScatter) {
-    absl::StrAppend(&text, ", ", NameOf(call.reduction));
-  }
-  if (operation == kBroadcast || operation == kReduce) absl::StrAppend(&text, ", root ", call.root);
+  if (HasReduction(operation)) absl::StrAppend(&text, ", ", NameOf(call.reduction));
+  if (HasRoot(operation)) absl::StrAppend(&text, ", root ", call.root);
   if (operation == kAllGatherUnequal) {
     absl::StrAppend(&text, " in all, digest of the counts ", absl::Hex(call.layout));
   }

@@ -35,6 +35,15 @@ enum class Operation : uint8_t {
   kSendReceive,
 };
 
+constexpr bool HasRoot(Operation operation) {
+  return operation == Operation::kBroadcast || operation == Operation::kReduce;
+}
+
+constexpr bool HasReduction(Operation operation) {
+  return operation == Operation::kAllReduce || operation == Operation::kReduce ||
+         operation == Operation::kReduceScatter;
+}
+
 // A RankwatchCall, with types. Fields that the operation does not use are zero.
 struct Call {
   Operation operation = {};

@@ -52,15 +52,6 @@ std::string MeasurementAsJson(const Row& row, const Measurement& measurement) {
 
 }  // namespace
 
-bool HasReduction(Operation operation) {
-  return operation == Operation::kAllReduce || operation == Operation::kReduce ||
-         operation == Operation::kReduceScatter;
-}
-
-bool HasRoot(Operation operation) {
-  return operation == Operation::kBroadcast || operation == Operation::kReduce;
-}
-
 std::string TableHeader() {
   constexpr char kLine[] = "# %10s  %12s  %8s  %6s  %6s  %7s  %6s  %6s  %6s  %7s  %6s  %6s  %6s\n";
   return absl::StrCat(

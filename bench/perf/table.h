@@ -31,9 +31,6 @@ std::string RowsAsJson(const std::vector<Row>& rows);
 
 uint64_t CountWrong(const std::vector<Row>& rows);
 
-bool HasReduction(Operation operation);
-bool HasRoot(Operation operation);
-
 }  // namespace rankwatch
 
 #endif  // RANKWATCH_BENCH_PERF_TABLE_H_

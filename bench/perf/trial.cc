@@ -105,10 +105,10 @@ absl::StatusOr<size_t> Trial::Check(unsigned seed) const {
 
 std::string Trial::InputOf(int rank, unsigned seed) const {
   const Call& call = options_.call;
-  const bool reduces =
-      call.operation == kAllReduce || call.operation == kReduce || call.operation == kReduceScatter;
   // Where nothing is combined, each rank's values can be all its own.
-  if (!reduces) return ExactInput(call.type, {}, input_counts_[rank], 0, 1, seed * 4099 + rank);
+  if (!HasReduction(call.operation)) {
+    return ExactInput(call.type, {}, input_counts_[rank], 0, 1, seed * 4099 + rank);
+  }
   return ExactInput(call.type, call.reduction, input_counts_[rank], rank, group_->size(), seed);
 }
 

@@ -55,13 +55,11 @@ Call ToCall(const nccl::Collective& event) {
       {"AllReduce", kAllReduce}, {"AllGather", kAllGather}, {"ReduceScatter", kReduceScatter},
       {"Broadcast", kBroadcast}, {"Reduce", kReduce},       {"AlltoAll", kAllToAll}};
   const Operation operation = LookUp(kOperations, event.function, Operation{kUnknown});
-  // NCCL does not tell the reduction.
-  const bool reduces =
-      operation == kAllReduce || operation == kReduce || operation == kReduceScatter;
   return {.operation = operation,
           .type = TypeNamed(event.type),
-          .reduction = reduces ? Reduction{kUnknown} : Reduction{},
-          .root = operation == kBroadcast || operation == kReduce ? event.root : 0,
+          // NCCL does not tell it.
+          .reduction = HasReduction(operation) ? Reduction{kUnknown} : Reduction{},
+          .root = HasRoot(operation) ? event.root : 0,
           .count = event.count};
 }
 

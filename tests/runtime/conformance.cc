@@ -26,10 +26,7 @@ Job* job = nullptr;
 
 void ExpectRight(Communicator& group, Trial::Options options, unsigned seed = 0) {
   options.in_place &= Trial::CanBeInPlace(options.call.operation);
-  if (options.call.operation != kAllReduce && options.call.operation != kReduce &&
-      options.call.operation != kReduceScatter) {
-    options.call.reduction = {};
-  }
+  if (!HasReduction(options.call.operation)) options.call.reduction = {};
   const absl::StatusOr<Trial> trial = Trial::Create(*job, group, options);
   ASSERT_OK(trial.status());
   const absl::StatusOr<size_t> wrong = trial->Check(seed);
