@@ -99,8 +99,11 @@ class UccTransport final : public HostTransport {
     using Result = std::shared_future<ucc_status_t>;
     return {.allgather =
                 [](void* own, void* all, size_t bytes, void* self, void** request) {
+                  // Shared, since a halt ends Connect without waiting for the exchange.
+                  const auto transport = std::static_pointer_cast<UccTransport>(
+                      static_cast<UccTransport*>(self)->shared_from_this());
                   *request = new Result(std::async(
-                      std::launch::async, &UccTransport::Exchange, static_cast<UccTransport*>(self),
+                      std::launch::async, &UccTransport::Exchange, transport,
                       std::string(static_cast<const char*>(own), bytes), static_cast<char*>(all)));
                   return UCC_OK;
                 },
