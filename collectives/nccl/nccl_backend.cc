@@ -1,5 +1,7 @@
 #include "collectives/nccl/nccl_backend.h"
 
+#include <algorithm>
+#include <functional>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -35,18 +37,21 @@ class NcclBackend final : public Backend {
   }
 
   void Abort() override {
-    const std::vector<std::shared_ptr<NcclTransport>> transports = List();
+    std::vector<std::shared_ptr<NcclTransport>> transports = List();
+    const CudaContext& context = *ContextOf(*device_);
     // Not the context's lock, whose holder may be blocked in CUDA until this ends a kernel.
     const std::lock_guard lock(*nccl_mutex_);
-    if (ContextOf(*device_)->MakeCurrent()) {
-      // As a group, all flags rise before the first abort waits. One by one, an abort could wait
-      // forever behind the kernel of another communicator.
-      ncclGroupStart();
-      for (const auto& transport : transports) {
-        if (ncclComm_t handle = transport->ReleaseHandle()) ncclCommAbort(handle);
-      }
-      ncclGroupEnd();
+    if (context.closed()) return;
+    // Whatever waits could wait forever behind a kernel whose flag is still down. In a group, an
+    // abort raises its flag and then waits only for a launch that is in progress, so those go last.
+    std::ranges::stable_partition(transports, std::not_fn(&NcclTransport::IsInProgress));
+    ncclGroupStart();
+    for (const auto& transport : transports) {
+      if (ncclComm_t handle = transport->ReleaseHandle()) ncclCommAbort(handle);
     }
+    // No earlier: a thread that is loading a kernel holds up all of CUDA until the GPU is idle.
+    context.MakeCurrent();
+    ncclGroupEnd();
   }
 
  private:

@@ -47,6 +47,8 @@ absl::Status NcclTransport::Submit(Request request, Stream* stream) {
                              .rank = group_->rank,
                              .size = group_->size(),
                              .scratch = scratch_.data()};
+  // NCCL orders a communicator's kernels, but for one rank it only queues a copy on the stream.
+  if (target.size == 1) RW_RETURN_IF_ERROR(QueueAfterEarlierCalls(target.stream));
   group_->calls.Issue(request.call);
   RW_RETURN_IF_ERROR(Complete(NameOf(request.call.operation), [&, target = target]() mutable {
     target.communicator = handle_;
@@ -133,13 +135,21 @@ absl::Status NcclTransport::CheckReachable(const Request& request) {
   if (request.call.count == 0) return absl::OkStatus();
   for (const void* memory : {request.input, static_cast<const void*>(request.output)}) {
     if (memory == nullptr) continue;
-    RW_ASSIGN_OR_RETURN(const bool pageable, context_.IsPageable(memory));
-    if (pageable) {
+    RW_ASSIGN_OR_RETURN(const cudaMemoryType type, context_.TypeOf(memory));
+    if (type == cudaMemoryTypeUnregistered) {
       return absl::InvalidArgumentError(absl::StrCat(
           Describe(request.call), ": the GPU cannot reach this memory; use Device::Allocate"));
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status NcclTransport::QueueAfterEarlierCalls(cudaStream_t stream) {
+  const std::lock_guard lock(ends_mutex_);
+  if (ends_.empty()) return absl::OkStatus();
+  return context_.Run("ordering streams", [&] {
+    return cudaStreamWaitEvent(stream, ends_.back(), cudaEventWaitDefault);
+  });
 }
 
 size_t NcclTransport::ReapFinished() {

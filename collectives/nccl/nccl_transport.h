@@ -14,7 +14,7 @@
 
 namespace rankwatch {
 
-// One non-blocking NCCL communicator. Poll and ReleaseHandle may run beside the other functions.
+// One non-blocking NCCL communicator. Poll and the abort may run beside the other functions.
 class NcclTransport final : public Transport {
  public:
   NcclTransport(std::shared_ptr<Group> group, std::shared_ptr<Device> device,
@@ -32,7 +32,8 @@ class NcclTransport final : public Transport {
 
   void Close();
 
-  // For the abort, which frees the handle. May be null. Call it under NCCL's lock.
+  // For the abort, which calls both under NCCL's lock and frees the handle. That may be null.
+  bool IsInProgress() { return AsyncResult() == ncclInProgress; }
   ncclComm_t ReleaseHandle() { return std::exchange(handle_, nullptr); }
 
  private:
@@ -45,6 +46,7 @@ class NcclTransport final : public Transport {
   ncclResult_t AsyncResult();
   absl::Status CheckNotCapturing(const Stream& stream);
   absl::Status CheckReachable(const Request& request);
+  absl::Status QueueAfterEarlierCalls(cudaStream_t stream);
   // Returns the number of calls that the GPU has yet to finish.
   size_t ReapFinished();
 

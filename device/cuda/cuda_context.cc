@@ -24,12 +24,6 @@ std::unique_lock<std::timed_mutex> CudaContext::LockIfOpen() {
   return {};
 }
 
-bool CudaContext::MakeCurrent() const {
-  if (closed_) return false;
-  cudaSetDevice(ordinal_);
-  return true;
-}
-
 absl::Status CudaContext::Run(std::string_view what, absl::FunctionRef<cudaError_t()> call) {
   const auto lock = LockIfOpen();
   if (!lock) return absl::FailedPreconditionError("this rank has left the job");
@@ -80,11 +74,11 @@ void CudaContext::Free(void* memory) {
   }).IgnoreError();
 }
 
-absl::StatusOr<bool> CudaContext::IsPageable(const void* memory) {
+absl::StatusOr<cudaMemoryType> CudaContext::TypeOf(const void* memory) {
   cudaPointerAttributes attributes = {};
   RW_RETURN_IF_ERROR(
       Run("looking at a pointer", [&] { return cudaPointerGetAttributes(&attributes, memory); }));
-  return attributes.type == cudaMemoryTypeUnregistered;
+  return attributes.type;
 }
 
 absl::StatusOr<cudaStream_t> CudaContext::CreateStream() {
@@ -136,8 +130,9 @@ void CudaContext::Abandon() {
 
 void CudaContext::Close() {
   const auto lock = LockIfOpen();
-  if (!lock || !MakeCurrent()) return;
+  if (!lock) return;
   closed_ = true;
+  MakeCurrent();
   // After a sticky error each of these fails, and the memory is freed when the process ends.
   for (const auto& release : releases_ | std::views::reverse) release();
   for (cudaEvent_t event : events_) cudaEventDestroy(event);

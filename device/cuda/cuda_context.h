@@ -29,16 +29,17 @@ class CudaContext {
   // closed. An error that is not the caller's own mistake raises the halt.
   absl::Status Run(std::string_view what, absl::FunctionRef<cudaError_t()> call);
 
-  // For an abort, which must not wait for the lock. Returns false if the context is closed.
-  bool MakeCurrent() const;
+  // For an abort, which must not wait for the lock.
+  bool closed() const { return closed_; }
+  void MakeCurrent() const { cudaSetDevice(ordinal_); }
 
   // Polls `query`, which is cudaStreamQuery or the like, for at most `patience`.
   absl::StatusOr<bool> Poll(Duration patience, absl::FunctionRef<cudaError_t()> query);
 
   absl::StatusOr<void*> Allocate(size_t bytes, MemoryKind kind);
   void Free(void* memory);
-  // Whether it is ordinary host memory, which CUDA knows nothing of.
-  absl::StatusOr<bool> IsPageable(const void* memory);
+  // Ordinary, pageable host memory is cudaMemoryTypeUnregistered.
+  absl::StatusOr<cudaMemoryType> TypeOf(const void* memory);
   absl::StatusOr<cudaStream_t> CreateStream();
 
   // Records an event, which the caller hands back. That makes no call to CUDA.

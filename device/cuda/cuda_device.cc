@@ -1,5 +1,6 @@
 #include "device/cuda/cuda_device.h"
 
+#include <cstring>
 #include <string>
 #include <utility>
 
@@ -46,10 +47,14 @@ class CudaStream final : public Stream {
 
   absl::Status Copy(void* to, const void* from, size_t bytes) override {
     if (bytes == 0) return halt().Unless();
-    // For pageable memory CUDA waits for the stream itself, where an abort could not reach it.
-    if (context_->IsPageable(to).value_or(true) || context_->IsPageable(from).value_or(true)) {
-      RW_RETURN_IF_ERROR(Synchronize());
+    constexpr cudaMemoryType kPageable = cudaMemoryTypeUnregistered;
+    const cudaMemoryType target = context_->TypeOf(to).value_or(kPageable);
+    const cudaMemoryType source = context_->TypeOf(from).value_or(kPageable);
+    // In these two cases CUDA would wait for the stream itself, and hold up all other threads.
+    if (target == cudaMemoryTypeHost && source == cudaMemoryTypeHost) {
+      return Enqueue([=] { std::memmove(to, from, bytes); });
     }
+    if (target == kPageable || source == kPageable) RW_RETURN_IF_ERROR(Synchronize());
     return Run("copying",
                [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_); });
   }

@@ -36,6 +36,9 @@ class CudaKernels final : public Kernels {
   calls(cudaLibraryGetKernel(&kernels_.emplace_back(), library, "rankwatch_" #Functor));
       RW_FOR_EACH_FUNCTOR(RW_FIND)
 #undef RW_FIND
+      // This loads them. Left to their first launch, that would wait for the running collectives.
+      cudaFuncAttributes ignored = {};
+      for (cudaKernel_t kernel : kernels_) calls(cudaFuncGetAttributes(&ignored, kernel));
     });
   }
 

@@ -63,10 +63,12 @@ class Gate {
 TEST(DeviceTest, WorkRunsInOrderWhileTheCallerGoesOn) {
   Stream& stream = job->stream();
   const Buffer middle = *job->device().Allocate(16);
+  const Numbers on_host(4);
   const Numbers result(4);
   Gate gate(stream);
   ASSERT_OK(stream.Fill(middle.data(), 1, 16));
-  ASSERT_OK(stream.Copy(result.data(), middle.data(), 16));
+  ASSERT_OK(stream.Copy(on_host.data(), middle.data(), 16));
+  ASSERT_OK(stream.Copy(result.data(), on_host.data(), 16));
   EXPECT_FALSE(*stream.Query());
   EXPECT_TRUE(absl::IsDeadlineExceeded(stream.Synchronize(1ms)));
   EXPECT_THAT(result.values, Each(0));
@@ -156,6 +158,21 @@ TEST(CollectivesTest, CallsRunInTheOrderInWhichTheyWereMade) {
   }
   ASSERT_OK(job->device().Synchronize());
   for (int i = 0; i < 400; ++i) ASSERT_EQ(numbers.values[i], i);
+}
+
+TEST(CollectivesTest, ACallWaitsForAnEarlierOneOnAnotherStream) {
+  Stream& other = **job->device().CreateStream();
+  const Buffer buffer = *job->device().Allocate(1);
+  const auto broadcast = [&](Stream* stream) {
+    return job->world().Broadcast(buffer.data(), buffer.data(), 1, DataType::kU8, 0, stream);
+  };
+  ASSERT_OK(broadcast(nullptr));
+  Gate gate(job->stream());
+  ASSERT_OK(broadcast(&job->stream()));
+  ASSERT_OK(broadcast(&other));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(other.Synchronize(20ms)));
+  gate.Open();
+  ASSERT_OK(job->device().Synchronize());
 }
 
 TEST(CollectivesTest, ABarrierWaitsForTheLastRank) {

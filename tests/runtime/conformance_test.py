@@ -14,7 +14,7 @@ def run_suite(backend, ranks):
     assert job.process.returncode == 0, job.stdout[-5000:] + job.stderr
     job.finish(0)
     assert "ERROR" not in job.stdout + job.stderr
-    assert job.stdout.count("[  PASSED  ] 13 tests") == ranks
+    assert job.stdout.count("[  PASSED  ] 14 tests") == ranks
     assert job.stdout.count("left: OK; then a barrier: FAILED_PRECONDITION") == ranks
     return job
 

@@ -79,6 +79,32 @@ absl::Status BlockInCuda(const Scene& scene) {
   return scene.job.Check();
 }
 
+// CUDA loads the kernel at its first launch, and for that waits until the collective has ended.
+absl::Status LoadKernel(const Scene& scene) {
+  if (scene.is_odd_one()) scene.Idle();
+  return WithKernel(scene, [&](auto launch) {
+    RW_RETURN_IF_ERROR(scene.AllReduce(&scene.job.stream()));
+    scene.Say("ready");
+    launch(scene.data);
+    return scene.job.stream().Synchronize();
+  });
+}
+
+// NCCL's own thread cannot launch the world's kernel, for a queue that a later group holds up.
+absl::Status BlockLaunch(const Scene& scene) {
+  constexpr int kRoomInQueue = 1022;  // The simulator's, after a collective and its event.
+  Stream& stream = scene.job.stream();
+  RW_ASSIGN_OR_RETURN(Communicator * side,
+                      scene.job.CreateGroup("side", scene.job.world().members()));
+  RW_RETURN_IF_ERROR(scene.AllReduce(nullptr, side));
+  if (scene.is_odd_one()) scene.Idle();
+  RW_RETURN_IF_ERROR(scene.AllReduce(&stream, side));
+  scene.Say("ready");
+  for (int i = 0; i < kRoomInQueue; ++i) RW_RETURN_IF_ERROR(stream.Fill(scene.data, 0, 1));
+  RW_RETURN_IF_ERROR(scene.AllReduce(&stream));
+  return stream.Synchronize();
+}
+
 absl::Status ExitWhileBusy(const Scene& scene) {
   if (scene.is_odd_one()) scene.Idle();
   RW_RETURN_IF_ERROR(scene.AllReduce(&scene.job.stream()));
@@ -96,6 +122,8 @@ int main(int argc, char** argv) {
                       {"illegal_address", IllegalAddress},
                       {"capture_graph", CaptureGraph},
                       {"block_in_cuda", BlockInCuda},
+                      {"load_kernel", LoadKernel},
+                      {"block_launch", BlockLaunch},
                       {"exit_while_busy", ExitWhileBusy}},
                      argc, argv);
 }

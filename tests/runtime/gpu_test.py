@@ -70,14 +70,6 @@ def test_a_graph_capture_is_left_alone_and_takes_no_collective(backend):
 
 
 @on("nccl")
-def test_the_abort_frees_a_thread_that_waits_inside_cuda(backend):
-    job = backend.start("block_in_cuda", ranks=2, program=GPU_SCENARIOS)
-    kill(job, 1)
-    job.finish(137)
-    assert returned(job) == {0: "ABORTED: rank 1 was killed by SIGKILL"}
-
-
-@on("nccl")
 def test_an_exit_behind_a_stuck_kernel_skips_cudas_teardown(backend):
     job = backend.run(4, GPU_SCENARIOS, "exit_while_busy").finish(3)
     assert job.verdict() == ("EXIT", [0])
@@ -107,12 +99,21 @@ def test_emulated_nodes_share_one_gpu(backend):
 
 
 @on("nccl")
-def test_the_abort_frees_a_call_that_is_blocked_on_a_full_launch_queue(backend):
-    job = backend.start("wait", "full_queue", ranks=2)
+@pytest.mark.parametrize(
+    ("program", "scenario"),
+    [
+        (SCENARIOS, "wait full_queue"),
+        (GPU_SCENARIOS, "block_in_cuda"),
+        (GPU_SCENARIOS, "block_launch"),
+        (GPU_SCENARIOS, "load_kernel"),
+    ],
+)
+def test_the_abort_frees_a_thread_that_is_blocked_inside_cuda(backend, program, scenario):
+    job = backend.start(*scenario.split(), ranks=2, program=program)
     pid = pid_of(job, 0)
     wait_until(
         lambda: b") S " in proc_file(f"{pid}/task/{pid}", "stat") or not backend.is_simulated,
-        "the queue to fill",
+        "the call to block",
     )
     kill(job, 1)
     job.finish(137)

@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "tests/simulated_gpu/driver.h"
@@ -27,8 +29,20 @@ thread_local cudaError_t last_error = cudaSuccess;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 std::atomic<int> captures = 0;
 
+std::mutex loading;
+
+// A kernel is loaded at its first use. That waits until the GPU is idle, and holds up other calls.
+void Load(const void* kernel) {
+  static auto& loaded = *new std::set<const void*>;
+  const std::lock_guard lock(loading);
+  if (loaded.insert(kernel).second) BlockInsideCuda(Stream::AllIdle);
+}
+
+void AwaitLoading() { const std::lock_guard lock(loading); }
+
 template <typename Body>
 cudaError_t Call(const char* function, Body body) {
+  AwaitLoading();
   cudaError_t error = Enter(function);
   if (error == cudaSuccess) error = body();
   if (error != cudaSuccess && error != cudaErrorNotReady) last_error = error;
@@ -107,6 +121,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= std::ssize(VisibleGpus())) return cudaErrorInvalidDevice;
+  AwaitLoading();
   CurrentGpu() = device;
   return Enter(__func__);
 }
@@ -143,7 +158,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     const void* source = IsGpuAddress(from) ? Find(from, bytes) : from;
     if (target == nullptr || source == nullptr) return cudaErrorInvalidValue;
     stream.Push([=] { std::memcpy(target, source, bytes); });
-    if (!IsGpuAddress(to) || !IsGpuAddress(from)) BlockInsideCuda([&] { return stream.idle(); });
+    const bool is_pageable = !IsGpuAddress(to) || !IsGpuAddress(from);
+    const bool is_on_host = TypeOf(to) == cudaMemoryTypeHost && TypeOf(from) == cudaMemoryTypeHost;
+    if (is_pageable || is_on_host) BlockInsideCuda([&] { return stream.idle(); });
     return cudaSuccess;
   });
 }
@@ -307,12 +324,21 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
   });
 }
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
+  return Call(__func__, [&] {
+    Load(function);
+    *attributes = {.maxThreadsPerBlock = 1024};
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t,
                              cudaStream_t handle) {
   return OnStream(__func__, handle, [&](Stream& stream) {
     if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > 1024) {
       return cudaErrorInvalidConfiguration;
     }
+    Load(function);
     const auto* kernel = static_cast<const Kernel*>(function);
     std::vector<void*> functor((kernel->functor_bytes + sizeof(void*) - 1) / sizeof(void*));
     std::memcpy(static_cast<void*>(functor.data()), arguments[0], kernel->functor_bytes);

@@ -151,8 +151,7 @@ bool Stream::AllIdle() {
 void Stream::Push(std::function<void()> work) {
   if (reserved) Misuse("work was queued on a stream while NCCL was still in progress on it");
   if (Graph* graph = capture) return graph->work.push_back(std::move(work));
-  constexpr int kQueueLimit = 1024;
-  if (pending_ >= kQueueLimit) BlockInsideCuda([this] { return pending_ < kQueueLimit; });
+  if (full()) BlockInsideCuda([this] { return !full(); });
   const std::lock_guard lock(mutex_);
   ++pending_;
   queue_.push_back(std::move(work));

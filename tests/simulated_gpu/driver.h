@@ -59,6 +59,7 @@ class Stream {
   // Blocks while the queue is full. Once the GPU is broken, work is dropped.
   void Push(std::function<void()> work);
   bool idle() const { return pending_ == 0; }
+  bool full() const { return pending_ >= 1024; }
 
   // NCCL has yet to queue a kernel here, so whatever is queued now would overtake it.
   std::atomic<bool> reserved = false;

@@ -23,7 +23,8 @@ struct ncclComm {
   Profiler profiler;
   std::thread set_up;
   std::atomic<ncclResult_t> set_up_result = ncclInProgress;
-  // A launch reaches its stream only when the communicator has been polled twice.
+  // A launch reaches its stream only when the communicator has been polled twice, and the
+  // stream has room.
   std::vector<NcclOperation> delayed;
   Stream* delayed_stream = nullptr;
   int polls_to_launch = 0;
@@ -34,6 +35,7 @@ struct ncclComm {
   std::atomic<uint64_t> finished = 0;
 
   bool idle() const { return kernels.use_count() == 1; }
+  bool launch_is_blocked() const { return delayed_stream != nullptr && delayed_stream->full(); }
 };
 
 namespace {
@@ -66,7 +68,9 @@ ncclResult_t Call(const char* function, ncclComm_t communicator, Body body) {
 void Launch(ncclComm& communicator) {
   Stream& stream = *std::exchange(communicator.delayed_stream, nullptr);
   stream.reserved = false;
-  const uint64_t turn = stream.capture != nullptr ? 0 : communicator.launched++;
+  // The call of a lone rank is a mere copy, which waits for no other stream.
+  const bool is_ordered = stream.capture == nullptr && communicator.size > 1;
+  const uint64_t turn = is_ordered ? communicator.launched++ : 0;
   const std::vector<void*> events = communicator.profiler.Launch(communicator.delayed);
   stream.Push([&communicator, turn, events, held = communicator.kernels,
                operations = std::exchange(communicator.delayed, {})] {
@@ -92,8 +96,9 @@ void TearDown(ncclComm& communicator) {
 ncclResult_t FlushGroup() {
   GroupState& group = Group();
   if (group.depth > 0) return ncclSuccess;
-  for (ncclComm_t communicator : group.aborts) communicator->network.aborted = true;
-  if (!group.aborts.empty()) AbortHasBegun() = true;
+  if (!group.aborts.empty() && CurrentGpu() < 0) {
+    Misuse("an abort on a thread that has chosen no GPU makes a context on the first");
+  }
   std::vector<std::jthread> teardowns;
   for (ncclComm_t communicator : std::exchange(group.aborts, {})) {
     teardowns.emplace_back([communicator] {
@@ -167,8 +172,10 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
   return Call(__func__, communicator, [&] {
-    if (communicator->polls_to_launch == 1) Launch(*communicator);
-    if (communicator->polls_to_launch > 0) --communicator->polls_to_launch;
+    if (communicator->polls_to_launch > 0 && !communicator->launch_is_blocked() &&
+        --communicator->polls_to_launch == 0) {
+      Launch(*communicator);
+    }
     *state = communicator->set_up_result;
     if (*state == ncclSuccess) *state = communicator->network.error;
     const bool is_busy =
@@ -195,6 +202,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   return Call(__func__, communicator, [&] {
     if (communicator != nullptr && RemoveHandle(communicator, kKind)) {
+      AbortHasBegun() = communicator->network.aborted = true;
+      // Even in a group, it first joins the thread that is launching.
+      BlockUntil([&] { return !communicator->launch_is_blocked(); });
       Group().aborts.push_back(communicator);
     }
     return FlushGroup();

@@ -60,6 +60,11 @@ def launch(communicator=0, memory=None):
     return settle(communicator)
 
 
+def fill_queue():
+    for _ in range(1023):
+        cuda.cudaMemsetAsync(buffer, 1, c_size_t(1), stream)
+
+
 def result():
     """Waits for the stream, and returns CUDA's error and the buffer's byte."""
     byte = ctypes.c_ubyte()

@@ -132,6 +132,21 @@ def test_an_abort_hangs_behind_another_communicators_kernel_unless_they_are_grou
     assert first("is_stuck()" if is_stuck else "threads[-1].join() or is_stuck()") == is_stuck
 
 
+@pytest.mark.parametrize(("aborted", "is_stuck"), [("1, 0", True), ("0, 1", False)])
+def test_even_in_a_group_an_abort_first_waits_for_its_own_launch(cluster, aborted, is_stuck):
+    first, _ = cluster.connected("ab")
+    cluster.connect()
+    first(f"launch(0), fill_queue(), all_reduce(1), in_background(abort, {aborted})")
+    assert first("is_stuck()" if is_stuck else "threads[-1].join() or is_stuck()") == is_stuck
+
+
+def test_a_copy_between_pinned_buffers_waits_for_the_stream(cluster):
+    first, _ = cluster.connected("ab")
+    first("launch(), bool(pinned := made_by(cuda.cudaMallocHost, c_size_t(1)))")
+    first("in_background(cuda.cudaMemcpyAsync, pinned, pinned, c_size_t(1), 4, stream)")
+    assert first("is_stuck()")
+
+
 def test_an_abort_hangs_on_a_stopped_peer_but_not_on_a_dead_one(cluster):
     first, second = cluster.connected("aa")
     os.kill(second.process.pid, signal.SIGSTOP)
