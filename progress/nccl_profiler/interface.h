@@ -4,6 +4,7 @@
 // For each kernel launch, NCCL starts a launch event, then starts and stops an event for each
 // collective or transfer in it, all before the kernel has run. Another thread then starts and stops
 // an event for each channel as the GPU gets there, whose parent is that stopped event.
+// NCCL 2.26 tells nothing more of a launch whose event was given a null handle.
 
 #ifndef RANKWATCH_PROGRESS_NCCL_PROFILER_INTERFACE_H_
 #define RANKWATCH_PROGRESS_NCCL_PROFILER_INTERFACE_H_

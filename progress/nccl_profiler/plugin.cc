@@ -19,6 +19,8 @@ constexpr int kSuccess = 0;
 constexpr uint8_t kUnknown = 0xFF;
 // A handle is a ticket. This bit tells a channel's from its parent's.
 constexpr uintptr_t kChannelBit = uintptr_t{1} << 63;
+// For all launches. It means nothing, but must not be null.
+constexpr uintptr_t kLaunchHandle = uintptr_t{1} << 62;
 
 struct Context {
   uint64_t id = 0;
@@ -106,7 +108,10 @@ int StartEvent(void* opaque, void** handle, Event* event) {
     Tracer().StartChannel(ticket);
     ticket |= kChannelBit;
   } else if (context != nullptr) {
-    if (event->kind == nccl::kLaunchEvent) Tracer().BeginLaunch(context->communicator);
+    if (event->kind == nccl::kLaunchEvent) {
+      Tracer().BeginLaunch(context->communicator);
+      ticket = kLaunchHandle;
+    }
     if (event->kind == nccl::kCollectiveEvent) ticket = Enqueue(*context, event->collective);
     if (event->kind == nccl::kTransferEvent) ticket = Enqueue(*context, event->transfer);
   }

@@ -82,12 +82,14 @@ class PluginTest : public testing::Test {
   }
 
   void* Launch(const char* function = "AllReduce") {
-    Start({.kind = nccl::kLaunchEvent});
+    void* launch = Start({.kind = nccl::kLaunchEvent});
+    if (launch == nullptr) return nullptr;  // As NCCL 2.26 does.
     void* handle = Start(
         {.kind = nccl::kCollectiveEvent,
          .collective = Wrap(nccl::Collective{
              .function = function, .count = 8, .root = 1, .type = "ncclFloat16", .channels = 2})});
     plugin->stop_event(handle);
+    plugin->stop_event(launch);
     return handle;
   }
 

@@ -45,6 +45,7 @@ void* Profiler::Start(nccl::EventV5 event) {
 std::vector<void*> Profiler::Launch(const std::vector<NcclOperation>& operations) {
   void* launch = Start({.kind = nccl::kLaunchEvent});
   std::vector<void*> events;
+  if (launch == nullptr) return events;  // As NCCL 2.26 does.
   for (const NcclOperation& operation : operations) {
     const char* function = kFunctions[static_cast<int>(operation.kind)];
     const char* type = kTypes[operation.type];
