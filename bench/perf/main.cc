@@ -8,10 +8,10 @@
 
 #include "absl/strings/str_format.h"
 #include "base/files.h"
-#include "base/text.h"
 #include "bench/perf/options.h"
 #include "bench/perf/table.h"
 #include "bench/perf/trial.h"
+#include "runtime/cli/command_line.h"
 
 namespace rankwatch {
 namespace {
@@ -135,12 +135,5 @@ absl::Status Run(int argc, char** argv) {
 }  // namespace rankwatch
 
 int main(int argc, char** argv) {
-  const absl::Status status = rankwatch::Run(argc, argv);
-  if (absl::IsCancelled(status)) std::cout << status.message();
-  if (status.ok() || absl::IsCancelled(status)) return 0;
-  const bool is_usage = absl::IsInvalidArgument(status);
-  std::cerr << "rankwatch-perf: " + std::string(absl::IsAborted(status) ? "aborted: " : "") +
-                   rankwatch::ToPrintable(status.message()) +
-                   (is_usage ? "\nSee `rankwatch-perf --help`.\n" : "\n");
-  return is_usage ? 2 : 1;
+  return rankwatch::Conclude("rankwatch-perf", rankwatch::Run(argc, argv));
 }

@@ -5,6 +5,9 @@
 #include <map>
 #include <string>
 
+#include "absl/strings/ascii.h"
+#include "runtime/cli/command_line.h"
+
 namespace rankwatch {
 namespace {
 
@@ -55,18 +58,25 @@ absl::StatusOr<std::vector<size_t>> Expand(const Range& range) {
   return sizes;
 }
 
+// CLI11 would read 010K as octal.
+std::string WithoutLeadingZeros(std::string size) {
+  while (size.starts_with('0') && absl::ascii_isdigit(size[1])) size.erase(0, 1);
+  return size;
+}
+
 void AddRangeFlags(CLI::App& app, Range& range) {
-  const auto add = [&](const char* names, size_t& bytes, size_t least, const char* help) {
+  const auto add = [&](const char* names, size_t& bytes, int least, const char* help) {
     app.add_option(names, bytes, help)
-        ->check(CLI::Range(least, size_t{1} << 40).description(""))
+        ->check(Between(least, int64_t{1} << 40))
         ->transform(CLI::AsSizeValue(false).description(""))
+        ->transform(WithoutLeadingZeros)  // The last one runs first.
         ->type_name("SIZE");
   };
   add("-b,--minbytes", range.first, 0, "Smallest size, such as 8, 64K or 1G (32M)");
   add("-e,--maxbytes", range.last, 0, "Largest size (32M)");
   add("-i,--stepbytes", range.step, 1, "Step between sizes (1M)");
   app.add_option("-f,--stepfactor", range.factor, "Factor between sizes, in place of the step")
-      ->check(CLI::Range(1, 1 << 20).description(""));
+      ->transform(Between(1, 1 << 20));
 }
 
 }  // namespace
@@ -88,45 +98,35 @@ absl::StatusOr<PerfOptions> ParsePerfOptions(int argc, char** argv) {
   std::string type = "float";
   std::string reduction = "sum";
   std::string root = "0";
-  std::string device;
   int timeout = 0;
   int one = 1;
-  const auto between = [](int least, int most) { return CLI::Range(least, most).description(""); };
 
   CLI::App app("Measures and checks a collective, as nccl-tests does.", "rankwatch-perf");
-  app.footer(kFooter)->get_formatter()->enable_footer_formatting(false);
   app.add_option("collective", operation)->required()->check(CLI::IsMember(operations));
   AddRangeFlags(app, range);
   app.add_option("-n,--iters", options.iterations, "Timed iterations (20)")
-      ->check(between(1, INT_MAX));
+      ->transform(Between(1, INT_MAX));
   app.add_option("-w,--warmup_iters", options.warm_ups, "Iterations before them (1)")
-      ->check(between(0, INT_MAX));
+      ->transform(Between(0, INT_MAX));
   app.add_option("-c,--check", options.checks, "Checked iterations after them (1)")
-      ->check(between(0, INT_MAX));
+      ->transform(Between(0, INT_MAX));
   app.add_option("-d,--datatype", type, "(float)")->check(OneOrAll(kTypeNames));
   app.add_option("-o,--op", reduction, "(sum)")->check(OneOrAll(kReductionNames));
   app.add_option("-r,--root", root, "A rank, or all (0)")
-      ->check((CLI::IsMember({"all"}) | between(0, INT_MAX)).description(""));
+      ->check((CLI::IsMember({"all"}) | Between(0, INT_MAX)).description(""));
   app.add_option("-a,--average", options.average,
                  "Time of 0 the first rank, 1 the mean, 2 the fastest, 3 the slowest (1)")
-      ->check(between(0, 3))
+      ->transform(Between(0, 3))
       ->type_name("INT");
   app.add_option("-z,--blocking", options.blocking,
                  "1 waits for each call, and uses no stream (0)");
   app.add_option("-T,--timeout", timeout, "Seconds to wait in a collective (600)")
-      ->check(between(0, 86400));
+      ->transform(Between(0, 86400));
   app.add_option("-J,--output_file", options.json_path, "Also write the rows to this JSON file");
   app.add_option("-g,--ngpus,-t,--nthreads", one, "Must be 1: run a rank for each GPU")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->check(between(1, 1));
-  app.add_option("--device", device, "(auto)")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    return absl::CancelledError(app.help());
-  } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(error.what());
-  }
+      ->transform(Between(1, 1));
+  RW_RETURN_IF_ERROR(ParseCommandLine(app, kFooter, argc, argv, options.job));
 
   options.operation = operations.at(operation);
   RW_ASSIGN_OR_RETURN(options.sizes, Expand(range));
@@ -134,9 +134,6 @@ absl::StatusOr<PerfOptions> ParsePerfOptions(int argc, char** argv) {
   options.reductions = Select<Reduction>(kReductionNames, reduction);
   options.root = root == "all" ? -1 : std::stoi(root);
   if (timeout > 0) options.job.timeout = std::chrono::seconds(timeout);
-  if (device == "cpu" || device == "cuda") {
-    options.job.device = device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
-  }
   return options;
 }
 

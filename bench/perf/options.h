@@ -28,7 +28,7 @@ struct PerfOptions {
   JobOptions job;
 };
 
-// Cancelled holds the text of --help.
+// Cancelled holds the text of --help or --version.
 absl::StatusOr<PerfOptions> ParsePerfOptions(int argc, char** argv);
 
 // As nccl-tests spells them.

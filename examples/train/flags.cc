@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 
+#include "runtime/cli/command_line.h"
+
 namespace rankwatch {
 namespace {
 
@@ -13,15 +15,6 @@ constexpr char kFooter[] = R"(Examples:
 
 With --checkpoint-dir, SIGUSR1 saves and SIGTERM saves and stops.
 Exit status: 0; 143 if it was stopped; 1 after an error; 2 for wrong usage.)";
-
-// Leading zeros are dropped, since CLI11 would read them as octal.
-CLI::Validator Between(int64_t least, int64_t most) {
-  return {[range = CLI::Range(least, most)](std::string& text) {
-            while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
-            return range(text);
-          },
-          ""};
-}
 
 // An unset shell variable must not turn into generated data, or into no checkpoints.
 absl::Status RefuseEmptyPaths(const CLI::App& app) {
@@ -42,11 +35,9 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   std::optional<int> batch_size;
   std::optional<float> rate;
   std::string optimizer;
-  std::string device;
 
   CLI::App app("Trains a model on all ranks of a job, and resumes exactly where it was.",
                "rankwatch-train");
-  app.footer(kFooter)->get_formatter()->enable_footer_formatting(false);
   app.option_defaults()->take_last();
   app.add_option("model", flags.model, "cnn classifies images; embedding learns word vectors")
       ->required()
@@ -77,14 +68,7 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
       ->type_name("FILE|STEP");
   app.add_option("--output", train.output, "Write the final weights here, as safetensors")
       ->type_name("FILE");
-  app.add_option("--device", device, "(auto)")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    return absl::CancelledError(app.help());
-  } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(error.what());
-  }
+  RW_RETURN_IF_ERROR(ParseCommandLine(app, kFooter, argc, argv, flags.job));
 
   const bool is_cnn = flags.model == "cnn";
   if (!is_cnn && !optimizer.empty()) {
@@ -98,9 +82,6 @@ absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv) {
   }
   train.batch_size = batch_size.value_or(is_cnn ? 128 : 1024);
   flags.job.handles_stop = !train.checkpoint_folder.empty();
-  if (device == "cpu" || device == "cuda") {
-    flags.job.device = device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
-  }
   return flags;
 }
 

@@ -22,7 +22,7 @@ struct TrainFlags {
   TrainOptions train;  // Apart from the steps.
 };
 
-// Cancelled holds the text of --help.
+// Cancelled holds the text of --help or --version.
 absl::StatusOr<TrainFlags> ParseTrainFlags(int argc, char** argv);
 
 }  // namespace rankwatch

@@ -9,6 +9,7 @@
 #include "examples/train/cnn.h"
 #include "examples/train/flags.h"
 #include "examples/train/word_vectors.h"
+#include "runtime/cli/command_line.h"
 
 namespace rankwatch {
 namespace {
@@ -63,7 +64,8 @@ absl::StatusOr<Outcome> TrainWordVectors(TrainingContext& context, const TrainFl
   return outcome;
 }
 
-absl::StatusOr<Outcome> Run(const TrainFlags& flags) {
+absl::StatusOr<Outcome> Run(int argc, char** argv) {
+  RW_ASSIGN_OR_RETURN(const TrainFlags flags, ParseTrainFlags(argc, argv));
   RW_ASSIGN_OR_RETURN(const std::unique_ptr<Job> job, Job::Join(flags.job));
   absl::StatusOr<TrainingContext> context = TrainingContext::Create(*job);
   absl::StatusOr<Outcome> outcome =
@@ -81,16 +83,7 @@ absl::StatusOr<Outcome> Run(const TrainFlags& flags) {
 }  // namespace rankwatch
 
 int main(int argc, char** argv) {
-  const absl::StatusOr<rankwatch::TrainFlags> flags = rankwatch::ParseTrainFlags(argc, argv);
-  if (absl::IsCancelled(flags.status())) {
-    std::cout << flags.status().message();
-    return 0;
-  }
-  const absl::StatusOr<rankwatch::Outcome> outcome =
-      flags.ok() ? rankwatch::Run(*flags) : flags.status();
-  if (outcome.ok()) return *outcome == rankwatch::Outcome::kFinished ? 0 : 128 + SIGTERM;
-  std::cerr << absl::StrFormat("rankwatch-train: %s\n%s",
-                               rankwatch::ToPrintable(outcome.status().message()),
-                               flags.ok() ? "" : "See `rankwatch-train --help`.\n");
-  return flags.ok() ? 1 : 2;
+  const absl::StatusOr<rankwatch::Outcome> outcome = rankwatch::Run(argc, argv);
+  if (!outcome.ok()) return rankwatch::Conclude("rankwatch-train", outcome.status());
+  return *outcome == rankwatch::Outcome::kFinished ? 0 : 128 + SIGTERM;
 }

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.backends import PERF, has_real_gpu, on
-from tests.harness import ROOT
+from tests.harness import RANKWATCH, ROOT
 
 EXAMPLE = ROOT / "examples/all_reduce"
 C_PROGRAM = ROOT / "tests/runtime/c_program"
@@ -72,10 +72,24 @@ def test_perf_notices_wrong_results(backend):
         ["reduce", "-g", 8],
         ["reduce", "-r", 5],
         ["reduce", "-r", "x"],
+        ["reduce", "-n", "1e3"],
     ],
 )
 def test_perf_refuses_wrong_usage(space, words):
     assert "See `rankwatch-perf --help`" in space.command(PERF, *words).finish(2).stderr
+
+
+def test_perf_reads_numbers_as_decimal(space):
+    flags = ["-n", "010", "-w", "09", "-b", "010K", "-e", "0100K", "-f", "010", "-r", "00"]
+    job = space.command(PERF, "reduce", "--device", "cpu", *flags).finish(0)
+    assert "warmup iters: 9 iters: 10 " in job.stdout
+    assert [int(row[0]) for row in rows_of(job)] == [10 << 10, 100 << 10]
+
+
+@pytest.mark.parametrize("program", ["rankwatch-perf", "rankwatch-train"])
+def test_the_version_is_the_launchers(space, program):
+    version = space.command(RANKWATCH, "--version").finish(0).stdout
+    assert space.command(PERF.with_name(program), "--version").finish(0).stdout == version
 
 
 @on("shm", "ucc", "nccl")
