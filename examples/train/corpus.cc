@@ -40,6 +40,8 @@ class Counter {
     all_.text.push_back(entry->second);
   }
 
+  size_t different_words() const { return all_.words.size(); }
+
   Corpus KeepFrequent() const {
     std::vector<int32_t> order(all_.words.size());
     std::iota(order.begin(), order.end(), 0);
@@ -100,7 +102,7 @@ void AppendUtf8(char32_t code, std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path) {
+absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path, size_t most_different_words) {
   RW_ASSIGN_OR_RETURN(std::string bytes, ReadDataFile(path, kMaxFileBytes));
   // Not the user's locale: the words must be the same wherever a job resumes.
   static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
@@ -111,6 +113,7 @@ absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path) {
   Counter counter;
   std::string word;
   const auto take = [&](wchar_t character) {
+    if (counter.different_words() > most_different_words) return;
     // Accents, vowel signs and the two joiners belong to the letter before them.
     const bool continues = !word.empty() && (iswctype_l(character, combining, unicode) != 0 ||
                                              character == 0x200c || character == 0x200d);
@@ -128,6 +131,10 @@ absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path) {
                            encoding, "; save it as UTF-8"));
   }
   take(' ');
+  if (counter.different_words() > most_different_words) {
+    return BadData(path, absl::StrCat("it has more than the limit of ", most_different_words,
+                                      " different words; use a part of it"));
+  }
   Corpus corpus = counter.KeepFrequent();
   if (corpus.words.size() < 2) {
     return BadData(path, "it has fewer than two different words, which is too few to learn from");

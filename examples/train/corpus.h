@@ -1,6 +1,7 @@
 #ifndef RANKWATCH_EXAMPLES_TRAIN_CORPUS_H_
 #define RANKWATCH_EXAMPLES_TRAIN_CORPUS_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -20,7 +21,9 @@ struct Corpus {
 
 // The file may be gzipped. It is UTF-16 or UTF-32 if its byte-order mark says so, else UTF-8 if it
 // has any such character beyond ASCII, else Windows-1252. An error names the file and the cause.
-absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path);
+// Counting takes some 100 bytes for each different word, hence the limit on those.
+absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path,
+                                  size_t most_different_words = 10'000'000);
 
 // Sentences that each keep to one of 20 topics, with words such as t3w17. Always the same.
 Corpus GenerateCorpus();

@@ -9,7 +9,8 @@
 
 namespace rankwatch {
 
-// The contents of a plain or gzip file, of at most `limit` bytes. An error names the file.
+// The contents of a plain or gzip file, of at most `limit` bytes. Other kinds of archive are
+// refused. An error names the file.
 absl::StatusOr<std::string> ReadDataFile(const std::filesystem::path& path, size_t limit);
 
 // "PATH: PROBLEM"

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 
 #include "absl/crc/crc32c.h"
@@ -13,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "base/files.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/struct.pb.h"
 
@@ -23,7 +25,8 @@ using google::protobuf::Struct;
 using google::protobuf::Value;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
-constexpr size_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+// The format allows 100 MB, but parsed JSON can take 50 times its size.
+constexpr size_t kMaxHeaderBytes = size_t{16} << 20;
 // The checksum comes first, at a fixed place. It is of the file without these eight digits.
 constexpr std::string_view kOpening = R"({"__metadata__":{"crc32c":")";
 constexpr size_t kChecksumAt = kLengthBytes + kOpening.size();
@@ -67,37 +70,50 @@ std::vector<int64_t> Integers(const Value& list) {
   std::vector<int64_t> integers;
   for (const Value& each : list.list_value().values()) {
     const double number = each.number_value();
-    integers.push_back(each.has_number_value() && number >= 0 && number < 0x1p53
-                           ? static_cast<int64_t>(number)
-                           : -1);
+    const bool is_whole = each.has_number_value() && number == std::floor(number);
+    integers.push_back(is_whole && number >= 0 && number < 0x1p53 ? static_cast<int64_t>(number)
+                                                                  : -1);
   }
   return integers;
 }
 
-}  // namespace
-
-absl::Status WriteTensorFile(const std::filesystem::path& path, const TensorFile& file) {
+// Everything before the tensors' bytes, which are added to `parts`. The checksum is left at zero.
+std::string HeaderOf(const TensorFile& file, std::vector<std::string_view>& parts) {
   std::string header = absl::StrCat(std::string(kLengthBytes, '\0'), kOpening,
                                     std::string(kChecksumDigits, '0'), "\"");
   for (const auto& [name, value] : file.metadata) {
     absl::StrAppend(&header, ",", Quote(name), ":", Quote(value));
   }
   header += "}";
-  std::vector<std::string_view> parts(1);
   size_t offset = 0;
   // The wider type first, so that every tensor is aligned.
   for (const bool wide : {true, false}) {
     for (const auto& [name, tensor] : file.tensors) {
       if ((tensor.type == "I64") != wide) continue;
-      absl::StrAppendFormat(&header, R"(,%s:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})",
-                            Quote(name), tensor.type, absl::StrJoin(tensor.shape, ","), offset,
-                            offset + tensor.bytes.size());
+      absl::StrAppendFormat(&header, R"(,%s:{"dtype":%s,"shape":[%s],"data_offsets":[%d,%d]})",
+                            Quote(name), Quote(tensor.type), absl::StrJoin(tensor.shape, ","),
+                            offset, offset + tensor.bytes.size());
       offset += parts.emplace_back(tensor.bytes).size();
     }
   }
   header += "}";
   header.append(-header.size() % sizeof(int64_t), ' ');
+  return header;
+}
+
+}  // namespace
+
+absl::Status WriteTensorFile(const std::filesystem::path& path, const TensorFile& file) {
+  std::vector<std::string_view> parts(1);
+  std::string header = HeaderOf(file, parts);
   const uint64_t length = header.size() - kLengthBytes;
+  // A checkpoint that cannot be read back would push out those that can.
+  if (length > kMaxHeaderBytes || ToValidUtf8(header) != header ||
+      file.metadata.contains("crc32c") || file.tensors.contains("__metadata__")) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path.string(), ": the metadata and the tensors' names must be UTF-8, take at most ",
+        FormatBytes(kMaxHeaderBytes), ", and leave out crc32c and __metadata__"));
+  }
   std::memcpy(header.data(), &length, kLengthBytes);
   parts[0] = header;
   Checksum(parts).copy(&header[kChecksumAt], kChecksumDigits);
@@ -128,8 +144,11 @@ absl::StatusOr<TensorFile> ParseTensorFile(std::string_view bytes) {
   }
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), kLengthBytes);
+  if (length > kMaxHeaderBytes) {
+    return absl::DataLossError("its header is over the limit of " + FormatBytes(kMaxHeaderBytes));
+  }
   Struct header;
-  if (length > std::min(kMaxHeaderBytes, bytes.size() - kLengthBytes) ||
+  if (length > bytes.size() - kLengthBytes ||
       !google::protobuf::json::JsonStringToMessage(bytes.substr(kLengthBytes, length), &header)
            .ok()) {
     return absl::DataLossError("its header is not valid");

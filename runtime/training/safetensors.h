@@ -28,10 +28,12 @@ struct TensorFile {
 };
 
 // The same contents give the same bytes. The file appears whole or not at all, and is on the disk
-// when this returns. Until then it is PATH.partial, which an error removes.
+// when this returns. Until then it is PATH.partial, which an error removes. The header may have
+// up to 16 MiB.
 absl::Status WriteTensorFile(const std::filesystem::path& path, const TensorFile& file);
 
-// The result points into `bytes`. DataLoss unless they are exactly what WriteTensorFile wrote.
+// The result points into `bytes`. DataLoss unless their checksum is right and each tensor lies
+// within them; that its bytes fit its shape is for the caller to check.
 absl::StatusOr<TensorFile> ParseTensorFile(std::string_view bytes);
 
 }  // namespace rankwatch

@@ -1,7 +1,9 @@
 #include "runtime/training/safetensors.h"
 
 #include "base/files.h"
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "runtime/training/sealed_file.h"
 
 namespace rankwatch {
 namespace {
@@ -32,6 +34,29 @@ TEST(SafetensorsTest, NoticesEveryCutAndEveryFlippedBit) {
     ASSERT_TRUE(absl::IsDataLoss(ParseTensorFile(damaged).status())) << bit;
     ASSERT_TRUE(absl::IsDataLoss(ParseTensorFile(bytes.substr(0, bit / 8)).status())) << bit;
   }
+}
+
+TEST(SafetensorsTest, WritesNothingThatItCouldNotRead) {
+  const std::string path = testing::TempDir() + "refused.safetensors";
+  for (const TensorFile& file :
+       {TensorFile{.metadata = {{"note", "caf\xe9"}}},
+        TensorFile{.metadata = {{"note", std::string(16 << 20, 'a')}}},
+        TensorFile{.metadata = {{"crc32c", ""}}}, TensorFile{.tensors = {{"__metadata__", {}}}}}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(WriteTensorFile(path, file)));
+    EXPECT_FALSE(std::filesystem::exists(path));
+  }
+}
+
+TEST(SafetensorsTest, RefusesAHeaderThatIsTooLargeTooDeepOrPointsNowhere) {
+  const auto error = [](const std::string& rest) {
+    return std::string(ParseTensorFile(SealedHeader(rest)).status().message());
+  };
+  EXPECT_EQ(error(R"(},"a":{"data_offsets":[0,0]}})"), "");
+  EXPECT_THAT(error("}}" + std::string(16 << 20, ' ')), testing::HasSubstr("over the limit of 16"));
+  EXPECT_EQ(error(R"(},"a":)" + std::string(100000, '[') + std::string(100000, ']') + "}"),
+            "its header is not valid");
+  EXPECT_EQ(error(R"(},"a":{"data_offsets":[0,1]}})"), "a tensor lies outside the file");
+  EXPECT_EQ(error(R"(},"a":{"data_offsets":[0,0.5]}})"), "a tensor lies outside the file");
 }
 
 }  // namespace

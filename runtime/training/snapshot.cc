@@ -35,8 +35,10 @@ absl::Status CheckSameModel(const TensorFile& checkpoint,
                             const std::vector<Tensor>& tensors) {
   constexpr size_t kShown = 40;
   int version = 0;
-  if (!absl::SimpleAtoi(ValueOf(checkpoint, kVersionKey), &version) ||
-      version > kCheckpointFormatVersion) {
+  if (!absl::SimpleAtoi(ValueOf(checkpoint, kVersionKey), &version) || version < 1) {
+    return absl::FailedPreconditionError("it has no valid format_version");
+  }
+  if (version > kCheckpointFormatVersion) {
     return absl::FailedPreconditionError("it is from a later version of rankwatch");
   }
   for (const auto& [key, own] : metadata) {
@@ -111,13 +113,16 @@ absl::StatusOr<Progress> Restore(const TensorFile& checkpoint,
   Progress progress;
   for (const auto& [name, field] : FieldsOf(progress)) {
     const auto stored = checkpoint.tensors.find(name);
-    if (stored == checkpoint.tensors.end() || stored->second.bytes.size() != sizeof(*field)) {
+    if (stored == checkpoint.tensors.end() || stored->second.type != "I64" ||
+        stored->second.bytes.size() != sizeof(*field)) {
       return absl::FailedPreconditionError("it lacks " + name);
     }
     std::memcpy(field, stored->second.bytes.data(), sizeof(*field));
   }
-  if (progress.step < 0 || progress.sampler.position < 0) {
-    return absl::FailedPreconditionError("its step or position is negative");
+  // A step begins one epoch at most.
+  if (progress.sampler.position < 0 || progress.sampler.epoch < 0 ||
+      progress.sampler.epoch > progress.step) {
+    return absl::FailedPreconditionError("its step, epoch or position is impossible");
   }
   for (const Tensor& tensor : tensors) {
     RW_RETURN_IF_ERROR(

@@ -129,6 +129,12 @@ def test_one_from_a_different_model_is_refused_and_kept(space):
     assert names_in(folder) == [checkpoint(2)]
 
 
+def test_a_file_over_the_limit_is_refused_unread(space):
+    with (space.folder / "huge").open("wb") as file:
+        file.truncate((64 << 30) + 1)
+    assert "larger than the limit" in train(space, 1, "--resume-from", "huge").finish(1).stderr
+
+
 def test_a_full_disk_loses_no_earlier_one(space, small_disk):
     folder = fill(space, 2)
     (space.folder / "disk").mkdir()

@@ -1,7 +1,10 @@
 """The files that users hand to rankwatch-train."""
 
+import bz2
 import gzip
+import lzma
 import random
+import shutil
 import struct
 
 import pytest
@@ -89,12 +92,30 @@ def test_text_reads_the_same_whatever_its_line_ends_and_encoding(space):
         ({"text": b""}, "it has fewer than two different words"),
         ({"text": GOOD[IMAGES]}, "is not text"),
         ({"text": TEXT.encode("utf-16")[:-1]}, "is truncated"),
+        ({"text": bz2.compress(TEXT.encode())}, "it is packed with bzip2; unpack it first"),
+        ({"text": lzma.compress(TEXT.encode())}, "it is packed with xz"),
     ],
 )
 def test_a_wrong_text_file_is_named_with_the_cause(space, files, cause):
     error = weights_from(space, "embedding", files, "data/text").finish(1).stderr
     assert "data/text: " in error
     assert cause in error
+
+
+@pytest.mark.parametrize("model", ["cnn", "embedding"])
+@pytest.mark.parametrize(("packer", "kind"), [("zip", "zip"), ("gztar", "tar")])
+def test_an_archive_is_named_as_one(space, model, packer, kind):
+    (space.folder / "data").mkdir()
+    (space.folder / "data/text").write_text(TEXT)
+    archive = shutil.make_archive(space.folder / "packed", packer, space.folder / "data")
+    error = alone(space, model, "--data", archive).finish(1).stderr
+    assert f"it is packed with {kind}; unpack it first" in error
+
+
+def test_an_idx_file_over_the_limit_is_refused_unread(space):
+    with (space.folder / IMAGES).open("wb") as file:
+        file.truncate((2 << 30) + 1)
+    assert "more than the limit of 2" in alone(space, "cnn", "--data", IMAGES).finish(1).stderr
 
 
 @pytest.mark.parametrize(
