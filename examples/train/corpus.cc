@@ -72,23 +72,25 @@ const char* EncodingOf(std::string_view bytes) {
   return std::ranges::all_of(ToValidUtf8(bytes), absl::ascii_isascii) ? "WINDOWS-1252" : "UTF-8";
 }
 
-// Returns the offset of the first bytes that are not in that encoding, or are a null character.
-std::optional<size_t> Decode(std::string& bytes, const char* encoding,
-                             absl::FunctionRef<void(wchar_t)> take) {
+// Returns why the bytes are not text, if they are not.
+std::optional<std::string> Decode(std::string& bytes, absl::FunctionRef<void(wchar_t)> take) {
+  const char* encoding = EncodingOf(bytes);
   iconv_t converter = iconv_open("UTF-32LE", encoding);
-  if (reinterpret_cast<intptr_t>(converter) == -1) return 0;
+  if (reinterpret_cast<intptr_t>(converter) == -1) return absl::StrCat("iconv lacks ", encoding);
   const absl::Cleanup close = [converter] { iconv_close(converter); };
   char* next = bytes.data();
   for (size_t left = bytes.size(); left > 0;) {
     wchar_t characters[4096];
     auto* end = reinterpret_cast<char*>(characters);
     size_t room = sizeof(characters);
-    const size_t start = bytes.size() - left;
     if (iconv(converter, &next, &left, &end, &room) == static_cast<size_t>(-1) && errno != E2BIG) {
-      return bytes.size() - left;
+      return absl::StrCat("from about byte ", bytes.size() - left,
+                          " on, it is truncated or is not text in ", encoding);
     }
     const std::wstring_view decoded(characters, reinterpret_cast<wchar_t*>(end));
-    if (decoded.find(L'\0') != std::wstring_view::npos) return start;
+    if (decoded.find(L'\0') != std::wstring_view::npos) {
+      return "it has a null character, so it is not text, or is UTF-16 with no byte-order mark";
+    }
     std::ranges::for_each(decoded, take);
   }
   return std::nullopt;
@@ -124,11 +126,8 @@ absl::StatusOr<Corpus> ReadCorpus(const std::filesystem::path& path, size_t most
       word.clear();
     }
   };
-  const char* encoding = EncodingOf(bytes);
-  if (const std::optional<size_t> offset = Decode(bytes, encoding, take)) {
-    return BadData(
-        path, absl::StrCat("from about byte ", *offset, " on, it is truncated or is not text in ",
-                           encoding, "; save it as UTF-8"));
+  if (const std::optional<std::string> problem = Decode(bytes, take)) {
+    return BadData(path, *problem + "; save it as UTF-8");
   }
   take(' ');
   if (counter.different_words() > most_different_words) {

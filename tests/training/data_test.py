@@ -92,6 +92,8 @@ def test_text_reads_the_same_whatever_its_line_ends_and_encoding(space):
         ({"text": b""}, "it has fewer than two different words"),
         ({"text": GOOD[IMAGES]}, "is not text"),
         ({"text": TEXT.encode("utf-16")[:-1]}, "is truncated"),
+        ({"text": b"one\0two three"}, "it has a null character"),
+        ({"text": "one two".encode("utf-16-le")}, "or is UTF-16 with no byte-order mark"),
         ({"text": bz2.compress(TEXT.encode())}, "it is packed with bzip2; unpack it first"),
         ({"text": lzma.compress(TEXT.encode())}, "it is packed with xz"),
     ],
