@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <optional>
 #include <ranges>
 #include <set>
 
@@ -33,15 +34,27 @@ bool Mentions(const proto::Rank& rank, const RE2& pattern) {
 // Distinct, with faults of the hardware first and what merely follows a fault last.
 std::vector<int> XidsOf(const proto::Node& node, const proto::Gpu& gpu) {
   std::vector<int> xids;
+  std::set<int> seen;
   for (const proto::GpuEvent& event : node.gpu_events()) {
-    if (event.gpu() == gpu.index() && std::ranges::count(xids, event.xid()) == 0)
-      xids.push_back(event.xid());
+    if (event.gpu() == gpu.index() && seen.insert(event.xid()).second) xids.push_back(event.xid());
   }
   std::ranges::stable_sort(xids, {}, [](int xid) {
     const XidMeaning meaning = ExplainXid(xid);
     return std::pair(!meaning.hardware, meaning.aftermath);
   });
   return xids;
+}
+
+// The gravest event that can have made a rank fail. Stopping a rank makes the driver log one of the
+// others, and so does its housekeeping.
+std::optional<XidMeaning> CauseOn(const proto::Node& node, const proto::Gpu& gpu) {
+  constexpr int kFallenOffTheBus = 79;
+  const std::vector<int> xids = XidsOf(node, gpu);
+  if (!xids.empty()) {
+    const XidMeaning gravest = ExplainXid(xids.front());
+    if (gravest.hardware || !(gravest.aftermath || gpu.lost())) return gravest;
+  }
+  return gpu.lost() ? std::optional(ExplainXid(kFallenOffTheBus)) : std::nullopt;
 }
 
 std::string DescribeGrowth(const proto::Rank& rank) {
@@ -99,15 +112,14 @@ const proto::Gpu* GpuOf(const proto::Node& node, const proto::Rank& rank) {
 }
 
 bool HasHardwareFault(const proto::Node& node, const proto::Gpu& gpu) {
-  const std::vector<int> xids = XidsOf(node, gpu);
-  return gpu.lost() || (!xids.empty() && ExplainXid(xids.front()).hardware);
+  return CauseOn(node, gpu).value_or(XidMeaning()).hardware;
 }
 
 bool HasKernelFault(const proto::Node& node, const proto::Rank& rank) {
   static const LazyRE2 kCudaError = {
       "CUDA error|CUDA_ERROR|cudaError|unhandled cuda error|CU(BLAS|DNN)_STATUS"};
   const proto::Gpu* gpu = GpuOf(node, rank);
-  return gpu != nullptr && !XidsOf(node, *gpu).empty() && Mentions(rank, *kCudaError);
+  return gpu != nullptr && CauseOn(node, *gpu) && Mentions(rank, *kCudaError);
 }
 
 std::vector<std::string> DescribeHostMemory(const proto::Node& node, const proto::Rank& rank) {
@@ -130,8 +142,14 @@ std::vector<std::string> DescribeGpuTrouble(const proto::Node& node, const proto
   const auto add = [&](const auto&... parts) {
     lines.push_back(absl::StrCat("GPU ", gpu.index(), parts...));
   };
-  for (const int xid : XidsOf(node, gpu)) add(" logged Xid ", xid, ": ", ExplainXid(xid).what);
-  if (gpu.lost()) add(" no longer answers the driver");
+  const std::vector<int> xids = XidsOf(node, gpu);
+  for (const int xid : xids) add(" logged Xid ", xid, ": ", ExplainXid(xid).what);
+  if (gpu.lost()) {
+    add(" no longer answers the driver");
+    const auto graver =
+        std::ranges::count_if(xids, [](int xid) { return ExplainXid(xid).hardware; });
+    std::rotate(lines.begin() + graver, lines.end() - 1, lines.end());
+  }
   if (gpu.uncorrected_ecc_errors() > 0)
     add(" has had ", gpu.uncorrected_ecc_errors(),
         " uncorrected ECC errors since the driver was loaded");
@@ -148,10 +166,7 @@ std::vector<std::string> DescribeGpuTrouble(const proto::Node& node, const proto
 }
 
 std::string AdviseOnGpu(const proto::Node& node, const proto::Gpu& gpu) {
-  constexpr int kFallenOffTheBus = 79;
-  const std::vector<int> xids = XidsOf(node, gpu);
-  if (xids.empty() && !gpu.lost()) return "";
-  return std::string(ExplainXid(xids.empty() ? kFallenOffTheBus : xids.front()).remedy);
+  return std::string(CauseOn(node, gpu).value_or(XidMeaning()).remedy);
 }
 
 }  // namespace rankwatch

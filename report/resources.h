@@ -29,7 +29,7 @@ std::vector<std::string> DescribeHostMemory(const proto::Node& node, const proto
 // What is wrong with the GPU, the gravest first: Xid events, ECC errors, memory nearly full.
 std::vector<std::string> DescribeGpuTrouble(const proto::Node& node, const proto::Gpu& gpu);
 
-// What to do about the gravest Xid event on the GPU; empty if there was none.
+// What to do about the GPU; empty if nothing on it can have made a rank fail.
 std::string AdviseOnGpu(const proto::Node& node, const proto::Gpu& gpu);
 
 }  // namespace rankwatch

@@ -70,7 +70,10 @@ std::string PlaceOfFailure(const proto::Report& report, const proto::Verdict& ve
   const proto::Rank* culprit =
       verdict.has_first_rank() ? FindRank(report, verdict.first_rank()) : nullptr;
   if (culprit == nullptr) return "";
-  if (verdict.has_crashed_pid()) return CrashSiteOf(*FindProcess(*culprit, verdict.crashed_pid()));
+  if (verdict.has_crashed_pid()) {
+    const proto::Process* crash = FindProcess(*culprit, verdict.crashed_pid());
+    return crash == nullptr ? "" : CrashSiteOf(*crash);
+  }
   const proto::Thread* main = MainThread(culprit->process());
   switch (verdict.kind()) {
     case proto::Verdict::EXCEPTION:

@@ -158,9 +158,8 @@ void ExplainOutOfMemory(const Blame& blame, proto::Verdict& verdict) {
   const proto::Host& host = blame.node->host();
   verdict.set_summary(absl::StrCat(
       rank.ending().signal() == SIGKILL ? "" : "a child of ",
-      Opening(rank, kill.has_pid() ? "was killed" : "was probably killed"), ": out of memory, at ",
-      host.has_memory_limit() ? "a limit of " + FormatBytes(host.memory_limit())
-                              : "the host's or a limit",
+      Opening(rank, kill.has_pid() ? "was killed" : "was probably killed"), ": out of memory",
+      host.has_memory_limit() ? ", at a limit of " + FormatBytes(host.memory_limit()) : "",
       Whereabouts(blame)));
   verdict.add_evidence(
       kill.has_pid()

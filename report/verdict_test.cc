@@ -119,5 +119,42 @@ TEST(VerdictTest, NeverBlamesARankThatWeStoppedWhateverItThenDid) {
   }
 }
 
+Verdict DecideOnGpu(const std::string& gpu, const std::vector<int>& xids) {
+  std::string node = "nodes { host { gpus { " + gpu + R"( } }
+      ranks { pid: 1 gpu: '0' failed_at_ms: 5 ending { exit_code: 1 }
+              exception { type: 'RuntimeError' message: 'CUDA error: out of memory' } })";
+  for (const int xid : xids) node += " gpu_events { xid: " + std::to_string(xid) + " }";
+  return Decide(ParseText<proto::Report>(node + "}"));
+}
+
+TEST(VerdictTest, AnXidThatIsOnlyANoticeIsEvidenceAndNoCause) {
+  for (const int xid : {45, 63, 92, 154}) {
+    const Verdict verdict = DecideOnGpu("", {xid});
+    EXPECT_EQ(verdict.kind(), Verdict::EXCEPTION) << xid;
+    EXPECT_THAT(verdict.evidence(), Contains(HasSubstr("logged Xid " + std::to_string(xid))));
+  }
+  EXPECT_THAT(DecideOnGpu("", {45, 43}).summary(), HasSubstr("GPU error: GPU 0 logged Xid 43"));
+  const Verdict lost = DecideOnGpu("lost: true", {45});
+  EXPECT_THAT(lost.summary(), HasSubstr("no longer answers"));
+  EXPECT_THAT(lost.advice(), ElementsAre(HasSubstr("reboot")));
+}
+
+TEST(VerdictTest, HardwareIsWhatNvidiaResetsOrRebootsFor) {
+  for (const int xid : {46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 158}) {
+    EXPECT_TRUE(DecideOnGpu("", {xid}).hardware_fault()) << xid;
+  }
+  for (const int xid : {8, 13, 31, 32, 43, 69, 94, 137, 9999}) {
+    EXPECT_EQ(DecideOnGpu("", {xid}).kind(), Verdict::GPU_ERROR) << xid;
+    EXPECT_FALSE(DecideOnGpu("", {xid}).hardware_fault()) << xid;
+  }
+}
+
+TEST(VerdictTest, SurvivesEvidenceThatGivesTwoRanksOneNumber) {
+  EXPECT_EQ(DecideOn(R"(ranks { pid: 1 }
+      ranks { pid: 2 failed_at_ms: 5 process { pid: 2 fault { signal { number: 11 } } } })")
+                .kind(),
+            Verdict::CRASH);
+}
+
 }  // namespace
 }  // namespace rankwatch
