@@ -38,11 +38,8 @@ class FullReportWriter {
       Heading("Where the ranks were, the odd ones first");
       for (const std::string& line : DescribeMergedStacks(report)) Line(1, line);
     }
-    const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
-    std::vector<const proto::Rank*> ranks = AllRanks(report);
-    std::ranges::stable_partition(ranks,
-                                  [&](const auto* r) { return culprits.contains(r->rank()); });
-    for (const proto::Rank* rank : ranks) {
+    const std::set<int> culprits = Culprits(report);
+    for (const proto::Rank* rank : CulpritsFirst(report)) {
       if (!lost_.contains(rank->rank())) WriteRank(*rank, culprits.contains(rank->rank()));
     }
     if (!modules_.empty()) Heading("Modules");
@@ -130,6 +127,7 @@ class FullReportWriter {
          exception.recorded() ? ", according to its error file" : "");
     for (const std::string_view line : absl::StrSplit(exception.message(), '\n', absl::SkipEmpty()))
       Line(2, "| ", line);
+    for (const std::string& cause : exception.causes()) Line(2, "it followed ", cause);
     const auto [first, is_new] =
         first_rank_with_.try_emplace(FullStack({}, exception.stack()), rank.rank());
     if (!is_new) return Line(2, "same traceback as rank ", first->second);

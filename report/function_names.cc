@@ -1,5 +1,6 @@
 #include "report/function_names.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
@@ -29,6 +30,7 @@ char CloserOf(char opener) {
 std::string ShortenLists(std::string_view name) {
   std::string result;
   std::vector<size_t> open;
+  const size_t from_last_list = name.size() - std::min(name.rfind('('), name.size());
   for (std::string_view rest = name; !rest.empty();) {
     if (const size_t length = OperatorLength(rest); length > 0) {
       result += rest.substr(0, length);
@@ -47,7 +49,7 @@ std::string ShortenLists(std::string_view name) {
           result.size() - start > (c == '>' ? kLongestTemplateList : kLongestParameterList)) {
         result.replace(start, std::string::npos, "…");
       }
-    } else if (c == ' ' && open.empty() && rest.find('(') != std::string_view::npos &&
+    } else if (c == ' ' && open.empty() && from_last_list > 0 && rest.size() >= from_last_list &&
                !rest.starts_with("const")) {
       result.clear();  // That was a return type.
       continue;

@@ -164,7 +164,7 @@ std::string Key(std::string_view style, std::string_view text) {
 std::string RankMemory(const proto::Report& report) {
   constexpr size_t kCulpritsShown = 4;
   constexpr size_t kShown = 12;
-  const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
+  const std::set<int> culprits = Culprits(report);
   std::vector<Series> all;
   std::vector<int> guilty;
   std::multimap<uint64_t, const proto::Rank*, std::greater<>> by_peak;
@@ -202,7 +202,7 @@ std::string HtmlText(std::string_view text, size_t limit) {
 std::string RankGrid(const proto::Report& report) {
   constexpr size_t kMostCells = 512;
   constexpr size_t kMostNumberedCells = 64;
-  const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
+  const std::set<int> culprits = Culprits(report);
   std::set<int> slow;
   for (const proto::Straggler& straggler : report.stragglers()) slow.insert(straggler.rank());
   const std::vector<const proto::Rank*> ranks = AllRanks(report);
@@ -238,7 +238,7 @@ std::string RankGrid(const proto::Report& report) {
 std::string StackTree(const proto::Report& report) {
   constexpr size_t kMostStacks = 24;
   constexpr size_t kMostCalls = 80;
-  const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
+  const std::set<int> culprits = Culprits(report);
   std::vector<StackGroup> groups = GroupByPlace(report);
   if (groups.empty()) return "";
   std::ranges::stable_partition(

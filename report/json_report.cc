@@ -1,9 +1,13 @@
 #include "report/json_report.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "google/protobuf/json/json.h"
+#include "report/limits.h"
 #include "report/shared_stacks.h"
 
 namespace rankwatch {
@@ -15,6 +19,14 @@ absl::StatusOr<std::string> RenderJson(const google::protobuf::Message& message)
                                                   {.add_whitespace = true,
                                                    .always_print_fields_with_no_presence = true,
                                                    .preserve_proto_field_names = true}));
+  // The library escapes all other characters that command a terminal or reorder text.
+  if (absl::StrContains(json, "\xE2\x81")) {
+    absl::StrReplaceAll({{"\xE2\x81\xA6", "\\u2066"},
+                         {"\xE2\x81\xA7", "\\u2067"},
+                         {"\xE2\x81\xA8", "\\u2068"},
+                         {"\xE2\x81\xA9", "\\u2069"}},
+                        &json);
+  }
   return json;
 }
 
@@ -24,6 +36,7 @@ absl::StatusOr<std::string> RenderJsonReport(const proto::Report& report) {
 }
 
 absl::Status ParseJson(std::string_view json, google::protobuf::Message& message) {
+  RW_RETURN_IF_ERROR(CheckJsonLimits(json));
   return google::protobuf::json::JsonStringToMessage(absl::StripPrefix(json, "\xEF\xBB\xBF"),
                                                      &message, {.ignore_unknown_fields = true});
 }
@@ -42,14 +55,18 @@ absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json) {
   proto::Report report;
   const absl::Status parsed = ParseJson(json, report);
   RW_RETURN_IF_ERROR(CheckFormatVersion(report.format_version(), kReportFormatVersion));
+  if (absl::IsOutOfRange(parsed)) return parsed;
   if (!parsed.ok()) {
+    constexpr size_t kLongestReason = 200;  // It quotes the file.
     return absl::InvalidArgumentError(
-        absl::StrCat("it is damaged or not a rankwatch report (", parsed.message(), ")"));
+        absl::StrCat("it is damaged or not a rankwatch report (",
+                     Ellipsize(ToValidUtf8(parsed.message()), kLongestReason), ")"));
   }
   if (report.format_version() < 1 || !report.has_verdict()) {
     return absl::InvalidArgumentError(
         "it is not a rankwatch report: it lacks format_version or verdict");
   }
+  RW_RETURN_IF_ERROR(CheckReportLimits(report));
   RW_RETURN_IF_ERROR(RestoreSharedStacks(report));
   return report;
 }

@@ -6,21 +6,17 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "report/evidence.h"
+#include "report/standstill_text.h"
 #include "report/xid.h"
 
 namespace rankwatch {
 namespace {
 
 using Facts = std::vector<std::pair<std::string, std::string>>;
-
-std::set<int> Culprits(const proto::Report& report) {
-  return {report.verdict().ranks().begin(), report.verdict().ranks().end()};
-}
 
 Facts LastingFacts(const proto::Node& node) {
   const proto::Host& host = node.host();
@@ -105,6 +101,10 @@ class RankEvents {
 };
 
 }  // namespace
+
+std::set<int> Culprits(const proto::Report& report) {
+  return {report.verdict().ranks().begin(), report.verdict().ranks().end()};
+}
 
 std::string QuoteCommand(const proto::Job& job) {
   return absl::StrJoin(job.command(), " ", [](std::string* out, const std::string& word) {
@@ -199,10 +199,7 @@ std::vector<std::string> DescribeStragglers(const proto::Report& report) {
   constexpr int kShown = 16;
   std::vector<std::string> lines;
   for (const proto::Straggler& straggler : report.stragglers() | std::views::take(kShown)) {
-    lines.push_back(absl::StrFormat("rank %d takes %.1f ms a step where its peers take %.1f ms",
-                                    straggler.rank(),
-                                    static_cast<double>(straggler.own_us()) / 1000,
-                                    static_cast<double>(straggler.peers_us()) / 1000));
+    lines.push_back(DescribeStraggler(straggler));
   }
   return lines;
 }

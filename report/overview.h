@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +14,8 @@
 #include "proto/report.pb.h"
 
 namespace rankwatch {
+
+std::set<int> Culprits(const proto::Report& report);
 
 // As a shell would take it.
 std::string QuoteCommand(const proto::Job& job);
@@ -37,7 +40,7 @@ struct Moment {
 };
 std::vector<Moment> Timeline(const proto::Report& report, size_t limit);
 
-// "rank 3 takes 210 ms a step where its peers take 105 ms"
+// A line for each of the first few.
 std::vector<std::string> DescribeStragglers(const proto::Report& report);
 
 // What could not be collected, each reason once.

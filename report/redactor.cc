@@ -1,12 +1,11 @@
 #include "report/redactor.h"
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "re2/re2.h"
@@ -31,6 +30,18 @@ const RE2& UrlPassword() {
 bool IsSecretName(std::string_view name) {
   static const LazyRE2 kName = {RW_SECRET_NAME};
   return RE2::FullMatch(name, *kName);
+}
+
+std::string RedactRanges(std::string_view text, std::vector<TextRange> ranges) {
+  std::ranges::sort(ranges, {}, &TextRange::begin);
+  std::string result;
+  size_t done = 0;
+  for (const auto [begin, end] : ranges) {
+    if (begin > done || done == 0)
+      absl::StrAppend(&result, text.substr(done, begin - done), kRedacted);
+    done = std::max(done, end);
+  }
+  return result.append(text.substr(done));
 }
 
 Redactor::Redactor(const std::map<std::string, std::string>& environment,
@@ -61,7 +72,6 @@ Redactor::Redactor(const std::map<std::string, std::string>& environment,
       command_[i].replace(equals + 1, std::string::npos, kRedacted);
     }
   }
-  std::ranges::sort(secrets_, std::greater(), &std::string::size);
 }
 
 std::string Redactor::Redact(std::string_view text) const {
@@ -70,8 +80,13 @@ std::string Redactor::Redact(std::string_view text) const {
   static const LazyRE2 kKnownToken = {
       R"(\b(?:(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abpr]-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b))"};
 
-  std::string result(text);
-  for (const std::string& secret : secrets_) absl::StrReplaceAll({{secret, kRedacted}}, &result);
+  std::vector<TextRange> found;
+  for (const std::string& secret : secrets_) {
+    for (size_t at = text.find(secret); at != std::string_view::npos;
+         at = text.find(secret, at + 1))
+      found.push_back({at, at + secret.size()});
+  }
+  std::string result = RedactRanges(text, std::move(found));
   RE2::GlobalReplace(&result, *kAssignment, absl::StrCat("\\1", kRedacted));
   RE2::GlobalReplace(&result, UrlPassword(), absl::StrCat("\\1", kRedacted, "@"));
   RE2::GlobalReplace(&result, *kKnownToken, kRedacted);
@@ -90,6 +105,7 @@ void Redactor::RedactEvidence(proto::Node& node) const {
     }
     if (rank.has_exception()) {
       proto::Exception& exception = *rank.mutable_exception();
+      exception.set_type(Redact(exception.type()));
       exception.set_message(Redact(exception.message()));
       for (std::string& cause : *exception.mutable_causes()) cause = Redact(cause);
       RedactSources(*exception.mutable_stack()->mutable_frames());

@@ -15,6 +15,13 @@ inline constexpr char kRedacted[] = "[redacted]";
 // Whether a variable or flag of this name is likely to hold a secret.
 bool IsSecretName(std::string_view name);
 
+// Replaces each run of ranges that overlap or touch with one kRedacted. None may be empty.
+struct TextRange {
+  size_t begin;
+  size_t end;
+};
+std::string RedactRanges(std::string_view text, std::vector<TextRange> ranges);
+
 // Keeps secrets out of reports. It knows the values of the job's variables and arguments whose
 // names suggest a secret, and the usual shapes of others: NAME=VALUE, "Bearer ...", a password in
 // a URL, and the prefixes of well-known tokens.
@@ -37,7 +44,7 @@ class Redactor {
 
  private:
   std::vector<std::string> command_;  // Without the values of secret flags.
-  std::vector<std::string> secrets_;  // The longest first.
+  std::vector<std::string> secrets_;
 };
 
 }  // namespace rankwatch

@@ -38,5 +38,17 @@ TEST(RedactorTest, RemovesEvenAShortSecretFromTheCommand) {
               testing::ElementsAre("train", "--password", "[redacted]", "db.token=[redacted]"));
 }
 
+TEST(RedactorTest, LeavesNoPartOfOverlappingSecretsAndDoesNotRedactItsOwnMark) {
+  const Redactor redactor({{"A_KEY", "abcdef"}, {"B_KEY", "defghijk"}, {"C_KEY", "redact"}}, {});
+  EXPECT_EQ(redactor.Redact("<abcdefghijk>"), "<[redacted]>");
+}
+
+TEST(RedactorTest, CoversWhatWasTakenForTheTypeOfAnException) {
+  proto::Node node;
+  node.add_ranks()->mutable_exception()->set_type("hunter22");
+  Redactor({{"PASSWORD", "hunter22"}}, {}).RedactEvidence(node);
+  EXPECT_EQ(node.ranks(0).exception().type(), "[redacted]");
+}
+
 }  // namespace
 }  // namespace rankwatch

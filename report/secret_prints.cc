@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "report/redactor.h"
 
@@ -46,31 +47,20 @@ proto::SecretPrints TakeSecretPrints(const std::vector<std::string>& secrets, ui
 std::string RedactByPrints(const proto::SecretPrints& prints, std::string_view text) {
   std::map<size_t, std::vector<uint32_t>> hashes_by_length;
   for (const proto::SecretPrints::Print& print : prints.prints()) {
-    if (print.length() <= text.size()) hashes_by_length[print.length()].push_back(print.hash());
+    if (print.length() > 0 && print.length() <= text.size())
+      hashes_by_length[print.length()].push_back(print.hash());
   }
-  // Secrets may overlap, so all are found before any is replaced.
-  std::vector<bool> is_secret(text.size());
+  std::vector<TextRange> found;
   for (auto& [length, hashes] : hashes_by_length) {
     std::ranges::sort(hashes);
     RollingHash hash(prints.salt(), text.substr(0, length));
-    for (size_t end = length, marked = 0;; ++end) {
-      if (std::ranges::binary_search(hashes, hash.value())) {
-        for (marked = std::max(marked, end - length); marked < end; ++marked)
-          is_secret[marked] = true;
-      }
+    for (size_t end = length;; ++end) {
+      if (std::ranges::binary_search(hashes, hash.value())) found.push_back({end - length, end});
       if (end == text.size()) break;
       hash.Slide(text[end - length], text[end]);
     }
   }
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (!is_secret[i]) {
-      result += text[i];
-    } else if (i == 0 || !is_secret[i - 1]) {
-      result += kRedacted;
-    }
-  }
-  return result;
+  return RedactRanges(text, std::move(found));
 }
 
 }  // namespace rankwatch

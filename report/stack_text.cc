@@ -249,7 +249,8 @@ std::vector<Line> FoldLibraries(const std::vector<Line>& lines) {
     std::vector<std::string_view> libraries;
     size_t end = i;
     for (; end < lines.size() && !lines[end].library.empty(); ++end) {
-      if (std::ranges::count(libraries, lines[end].library) == 0) {
+      if (libraries.size() <= kMostLibrariesNamed &&
+          std::ranges::count(libraries, lines[end].library) == 0) {
         libraries.push_back(lines[end].library);
       }
     }
@@ -361,7 +362,8 @@ std::vector<Line> CallsOfInterest(const proto::Process& process, const proto::Th
 
 std::string Label(const Line& line) { return absl::StrCat(line.name, " (", line.location, ")"); }
 
-const proto::Symbol* InnermostPythonCall(const proto::Thread& thread) {
+// The innermost of the user's own, else of all.
+const proto::Symbol* TellingPythonCall(const proto::Thread& thread) {
   const proto::Symbol* innermost = nullptr;
   for (const proto::Frame& frame : thread.frames()) {
     if (!frame.python() || frame.symbols().empty()) continue;
@@ -390,7 +392,7 @@ std::vector<std::string> FullStack(const proto::Process& process, const proto::T
 std::string DescribePosition(const proto::Process& process, const proto::Thread& thread) {
   static const LazyRE2 kRuntimeApi = {
       "^(rankwatch::(Communicator|Awaitable|Device|Job)::|Rankwatch[A-Z])"};
-  if (const proto::Symbol* call = InnermostPythonCall(thread)) {
+  if (const proto::Symbol* call = TellingPythonCall(thread)) {
     return Label(DescribePythonCall(*call, Detail::kBrief));
   }
   std::string position;

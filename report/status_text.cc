@@ -41,14 +41,16 @@ std::string RenderStatus(const proto::Report& survey) {
   for (const proto::Node& node : survey.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
       const uint64_t memory = rank.process().resident_memory();
-      rows.push_back({absl::StrCat(rank.rank()), node.host().name(), absl::StrCat(rank.pid()),
-                      StateOf(rank), rank.has_last_step() ? absl::StrCat(rank.last_step()) : "-",
+      rows.push_back({absl::StrCat(rank.rank()), ToPrintable(node.host().name()),
+                      absl::StrCat(rank.pid()), StateOf(rank),
+                      rank.has_last_step() ? absl::StrCat(rank.last_step()) : "-",
                       memory > 0 ? FormatBytes(memory) : "-", LastCollective(rank)});
     }
   }
   std::array<size_t, Row().size()> widths = {};
   for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], CountCharacters(row[i]));
   }
   const proto::Job& job = survey.job();
   std::string text =
@@ -58,7 +60,7 @@ std::string RenderStatus(const proto::Report& survey) {
       "\n\n";
   for (const Row& row : rows) {
     for (size_t i = 0; i + 1 < row.size(); ++i)
-      absl::StrAppend(&text, ToPrintable(row[i]), std::string(widths[i] - row[i].size() + 2, ' '));
+      absl::StrAppend(&text, row[i], std::string(widths[i] - CountCharacters(row[i]) + 2, ' '));
     absl::StrAppend(&text, ToPrintable(row.back()), "\n");
   }
   for (const proto::Straggler& straggler : survey.stragglers())

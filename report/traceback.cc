@@ -13,13 +13,13 @@
 #include "google/protobuf/struct.pb.h"
 #include "re2/re2.h"
 #include "report/evidence.h"
+#include "report/python_syntax.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr int kMaxFrames = 250;
 constexpr int kOutermostFramesKept = 50;
-constexpr int kMaxCauses = 4;
 constexpr int kMaxMessageLines = 40;
 // Nothing marks the end of a message, but Python writes it all at once.
 constexpr int64_t kMessageWindowMs = 100;
@@ -42,13 +42,13 @@ bool StartsTraceback(std::string_view line) {
 
 // A syntax error in the main script comes with no heading.
 bool StartsSyntaxError(std::string_view line) {
-  static const LazyRE2 kPlace = {R"(  File ".+", line \d+)"};
+  static const LazyRE2 kPlace = {R"(  File ".+", line \d+)", RE2::Latin1};
   return line.starts_with("  File \"") && RE2::FullMatch(line, *kPlace);
 }
 
 bool LinksExceptions(std::string_view line) {
-  return line.starts_with("The above exception was the direct cause") ||
-         line.starts_with("During handling of the above exception");
+  static const LazyRE2 kChain = {kPythonChainPattern};
+  return (line.starts_with('T') || line.starts_with('D')) && RE2::Consume(&line, *kChain);
 }
 
 bool IsMainProgram(std::string_view function) {
@@ -67,7 +67,7 @@ std::string_view OutermostFunction(const proto::Exception& exception) {
 }
 
 void SetTypeAndMessage(std::string_view text, proto::Exception& exception) {
-  static const LazyRE2 kType = {R"(([^\s:]+)(?:: ?|$))"};
+  static const LazyRE2 kType = {R"(([^\s:]+)(?:: ?|$))", RE2::Latin1};
   std::string type;
   RE2::Consume(&text, *kType, &type);
   exception.set_type(ToValidUtf8(type));
@@ -87,8 +87,7 @@ void TracebackReader::AddLine(std::string_view line, int64_t at_ms) {
   if (StartsTraceback(line) && !absl::StrContains(line, "| ")) return Begin(at_ms);
   if (state_ == State::kOutside && StartsSyntaxError(line)) Begin(at_ms);
   if (LinksExceptions(line)) {
-    is_chained_ = true;
-    state_ = State::kOutside;
+    Chain(at_ms);
   } else if (line.starts_with("Exception ignored") || line.starts_with("Exception in thread")) {
     is_ignored_ = true;
     state_ = State::kOutside;
@@ -99,14 +98,26 @@ void TracebackReader::AddLine(std::string_view line, int64_t at_ms) {
     AddToMessage(line, at_ms);
   } else {
     ++lines_since_;
+    if (!line.empty()) last_other_line_ = line;
   }
+}
+
+void TracebackReader::Chain(int64_t at_ms) {
+  // The cause in `raise A from B()` was never raised, so it is one line with no traceback.
+  static const LazyRE2 kBareCause = {R"((?:\w+\.)*[A-Z]\w*[a-z]\w*(?:: .*)?)", RE2::Latin1};
+  if (const std::string line = last_other_line_; RE2::FullMatch(line, *kBareCause)) {
+    Begin(at_ms);
+    SetTypeAndMessage(line, current_);
+  }
+  is_chained_ = true;
+  state_ = State::kOutside;
 }
 
 void TracebackReader::Begin(int64_t at_ms) {
   proto::Exception next;
   if (is_chained_ && !current_.type().empty()) {
     next.mutable_causes()->Swap(current_.mutable_causes());
-    if (next.causes_size() < kMaxCauses) next.add_causes(SummarizeException(current_));
+    if (next.causes_size() < kMaxPythonCauses) next.add_causes(SummarizeException(current_));
   } else if (!current_.type().empty() && IsMainProgram(OutermostFunction(current_))) {
     last_to_reach_the_top_ = current_;
   }
@@ -115,21 +126,17 @@ void TracebackReader::Begin(int64_t at_ms) {
   state_ = State::kFrames;
   is_chained_ = false;
   message_lines_ = lines_since_ = 0;
+  last_other_line_.clear();
 }
 
 void TracebackReader::AddToStack(std::string_view line) {
-  static const LazyRE2 kFrame = {R"re(  File "(.*)", line (\d{1,9})(?:, in (.*))?)re"};
   auto& frames = *current_.mutable_stack()->mutable_frames();
-  std::string file;
-  std::string function;
-  if (int number = 0; RE2::FullMatch(line, *kFrame, &file, &number, &function)) {
+  if (std::optional<proto::Symbol> call =
+          line.starts_with("  File \"") ? ParsePythonFrame(line.substr(2)) : std::nullopt) {
     if (frames.size() == kMaxFrames) frames.DeleteSubrange(kOutermostFramesKept, 1);
     proto::Frame& frame = *frames.Add();
     frame.set_python(true);
-    proto::Symbol& symbol = *frame.add_symbols();
-    symbol.set_file(ToValidUtf8(file));
-    symbol.set_line(number);
-    symbol.set_function(function.empty() ? "<module>" : ToValidUtf8(function));
+    *frame.add_symbols() = *std::move(call);
   } else if (line.starts_with("    ") && !frames.empty()) {
     proto::Symbol& symbol = *frames.rbegin()->mutable_symbols(0);
     if (symbol.source().empty()) symbol.set_source(ToValidUtf8(absl::StripAsciiWhitespace(line)));

@@ -28,6 +28,7 @@ class TracebackReader {
   enum class State { kOutside, kFrames, kMessage };
 
   void Begin(int64_t at_ms);
+  void Chain(int64_t at_ms);
   void AddToStack(std::string_view line);
   void AddToMessage(std::string_view line, int64_t at_ms);
 
@@ -36,7 +37,8 @@ class TracebackReader {
   bool is_chained_ = false;
   int message_lines_ = 0;
   int lines_since_ = 0;
-  proto::Exception current_;  // With its outermost frame first.
+  std::string last_other_line_;  // Since the traceback, and not blank.
+  proto::Exception current_;     // With its outermost frame first.
   std::optional<proto::Exception> last_to_reach_the_top_;
 };
 

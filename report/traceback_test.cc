@@ -74,5 +74,29 @@ TEST(ErrorFileTest, RefusesWhatHoldsNoError) {
   }
 }
 
+TEST(TracebackTest, AFrameMayHaveAnyFileName) {
+  const proto::Exception exception = Read(
+                                         "Traceback (most recent call last):\n  File \"caf\xe9 "
+                                         "\"1\".py\", line 7, in <module>\nOSError")
+                                         .value();
+  ASSERT_EQ(exception.stack().frames_size(), 1);
+  EXPECT_EQ(exception.stack().frames(0).symbols(0).file(), R"(caf\xe9 "1".py)");
+}
+
+TEST(ErrorFileTest, RefusesDeepNesting) {
+  EXPECT_EQ(ParseErrorFile(R"({"message": "OSError", "a": )" + std::string(100000, '[') +
+                           std::string(100000, ']') + "}"),
+            std::nullopt);
+}
+
+TEST(TracebackTest, ACauseThatWasNeverRaisedIsKeptAndAnEarlierTracebackIsNotTakenForIt) {
+  const std::string chain =
+      "OSError: full\n\nThe above exception was the direct cause of the following exception:\n\n"
+      "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\nValueError";
+  for (const std::string& log : {chain, kFromLoader + ("\n" + chain)}) {
+    EXPECT_THAT(Read(log).value().causes(), testing::ElementsAre("OSError: full"));
+  }
+}
+
 }  // namespace
 }  // namespace rankwatch

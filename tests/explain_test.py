@@ -182,6 +182,11 @@ def test_refuses_a_log_over_the_limit(space):
         assert "limit of 64.0 MiB" in space.rankwatch("explain", name).finish(1).stderr
 
 
+def test_stops_at_a_million_frames():
+    trace = "SIGSEGV received at time=1\n" + "@ 0x1\n" * 1000
+    assert "too many failures or frames" in explain(trace * 1002)
+
+
 def test_repetition_takes_linear_time():
     start = "Traceback (most recent call last): C++ Traceback (most recent call last): "
     for unit in ('File "', "a.", "AError: [rank1]: ", "@ 0x1 ", "0 <", "[1", "PC: @ 0x1 (", "1 "):

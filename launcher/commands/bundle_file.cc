@@ -4,8 +4,11 @@
 #include <archive_entry.h>
 #include <fcntl.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <ctime>
 #include <memory>
 #include <optional>
@@ -66,17 +69,55 @@ absl::Status AddFile(archive* file, std::string_view name, std::string_view cont
   return absl::InternalError(absl::StrCat("cannot pack ", name, ": ", ErrorOf(file)));
 }
 
+// Gives libarchive the tar file, gunzipped if need be. Left to itself it would unwrap gzip inside
+// gzip, and read extended headers, without a limit on what they expand to.
+class TarSource {
+ public:
+  explicit TarSource(const std::filesystem::path& path)
+      : file_(gzopen(path.c_str(), "rbe"), gzclose) {}
+
+  static la_ssize_t Read(archive* reader, void* self, const void** data) {
+    TarSource& source = *static_cast<TarSource*>(self);
+    *data = source.buffer_.data();
+    const int size = source.is_spent()
+                         ? -1
+                         : gzread(source.file_.get(), source.buffer_.data(), source.buffer_.size());
+    if (size < 0) {
+      archive_set_error(reader, EIO, "it cannot be decompressed");
+    } else {
+      source.given_ += size;
+    }
+    return size;
+  }
+
+  void Allow(uint64_t bytes) { allowed_ += bytes; }
+  uint64_t given() const { return given_; }
+  bool is_spent() const { return given_ > allowed_; }
+
+ private:
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  std::array<char, 65536> buffer_;
+  uint64_t given_ = 0;
+  uint64_t allowed_ = kMaxSkippedBytes;
+};
+
+absl::Status TooMuchElse() {
+  return TooLarge("its other files are larger than", FormatBytes(kMaxSkippedBytes));
+}
+
 // Memory grows with what is really there, whatever the header claims.
-absl::StatusOr<std::string> ReadEntry(archive* file, std::string_view name, uint64_t size,
-                                      size_t limit) {
+absl::StatusOr<std::string> ReadEntry(archive* file, TarSource& source, std::string_view name,
+                                      uint64_t size, size_t limit) {
   if (size > limit)
     return TooLarge(absl::StrCat("its ", name, " is larger than"), FormatBytes(limit));
+  source.Allow(size);
   std::string contents;
   while (contents.size() < size) {
     char buffer[65536];
     const la_ssize_t count = archive_read_data(file, buffer, sizeof(buffer));
     if (count <= 0) return Damaged(ErrorOf(file));
     contents.append(buffer, count);
+    if (contents.size() > source.given()) return Damaged(absl::StrCat("its ", name, " has holes"));
   }
   return contents;
 }
@@ -91,7 +132,7 @@ absl::StatusOr<proto::BundleManifest> ParseManifest(std::string_view json) {
       "its run had not failed, so it holds no report; unpack it to read the logs");
 }
 
-absl::StatusOr<std::string> FindReport(archive* file) {
+absl::StatusOr<std::string> FindReport(archive* file, TarSource& source) {
   std::optional<proto::BundleManifest> manifest;
   std::optional<std::string> report;
   uint64_t skipped = 0;
@@ -107,13 +148,19 @@ absl::StatusOr<std::string> FindReport(archive* file) {
     const std::string_view name =
         absl::StripPrefix(absl::StripPrefix(path == nullptr ? "" : path, "./"), kFolder);
     const auto size = static_cast<uint64_t>(std::max<int64_t>(archive_entry_size(entry), 0));
+    const bool is_plain =
+        archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr;
+    if (!is_plain && (name == kManifestName || name == kReportName)) {
+      return Damaged(absl::StrCat("its ", name, " is not a plain file"));
+    }
     if (name == kManifestName && !manifest) {
-      RW_ASSIGN_OR_RETURN(const std::string json, ReadEntry(file, name, size, kMaxManifestBytes));
+      RW_ASSIGN_OR_RETURN(const std::string json,
+                          ReadEntry(file, source, name, size, kMaxManifestBytes));
       RW_ASSIGN_OR_RETURN(manifest, ParseManifest(json));
     } else if (name == kReportName && !report) {
-      RW_ASSIGN_OR_RETURN(report, ReadEntry(file, name, size, kMaxReportBytes));
+      RW_ASSIGN_OR_RETURN(report, ReadEntry(file, source, name, size, kMaxReportBytes));
     } else if (skipped += size; skipped > kMaxSkippedBytes) {
-      return TooLarge("its other files are larger than", FormatBytes(kMaxSkippedBytes));
+      return TooMuchElse();
     }
   }
   if (Checksum(*report) != manifest->report_crc32c())
@@ -160,13 +207,15 @@ bool LooksLikeBundle(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<std::string> ReadBundledReport(const std::filesystem::path& path) {
+  TarSource source(path);
   const Archive file(archive_read_new(), archive_read_free);
-  archive_read_support_filter_gzip(file.get());
   archive_read_support_format_tar(file.get());
-  if (archive_read_open_filename(file.get(), path.c_str(), 65536) != ARCHIVE_OK) {
+  if (archive_read_open(file.get(), &source, nullptr, TarSource::Read, nullptr) != ARCHIVE_OK) {
     return Damaged(ErrorOf(file.get()));
   }
-  return FindReport(file.get());
+  absl::StatusOr<std::string> report = FindReport(file.get(), source);
+  if (!report.ok() && source.is_spent()) return TooMuchElse();
+  return report;
 }
 
 }  // namespace rankwatch

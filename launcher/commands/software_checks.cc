@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 
@@ -74,7 +75,7 @@ absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, Du
   const TimePoint deadline = Clock::now() + timeout;
   while (size != 0 && output.size() < kMostBytes && Clock::now() < deadline) {
     pollfd readable = {.fd = pipe.read.get(), .events = POLLIN};
-    poll(&readable, 1, static_cast<int>(ToMilliseconds(deadline - Clock::now())) + 1);
+    poll(&readable, 1, std::max(static_cast<int>(ToMilliseconds(deadline - Clock::now())), 0) + 1);
     char buffer[4096];
     size = read(pipe.read.get(), buffer, sizeof(buffer));
     if (size > 0) output.append(buffer, size);

@@ -228,7 +228,10 @@ std::optional<std::string> ExplainLog(std::string_view log) {
   if (next < groups.size()) {
     writer.Paragraph({absl::StrCat(groups.size() - next, " more different failures are left out")});
   }
-  if (all.incomplete) writer.Paragraph({"the log has too many failures, so its end was not read"});
+  if (all.incomplete)
+    writer.Paragraph(
+        {"the log has too many failures or frames, so its end was not read; explain that part by "
+         "itself"});
   return std::move(writer).Finish();
 }
 

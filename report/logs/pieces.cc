@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "re2/re2.h"
+#include "report/python_syntax.h"
 
 namespace rankwatch {
 namespace {
@@ -46,7 +47,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {LogPiece::kTraceback, R"((?:Original )?Traceback \(most recent call last\))"},
     {LogPiece::kPythonFrame,
      R"(File (?:"[^"]*"|[^ ",]+ ?), line \d+(?:, in ?[\w<>.\x80-\xff]*| in ?[\w<>.]*)?)"},
-    {LogPiece::kChain, R"(The above exception was the direct cause|During handling of the above)"},
+    {LogPiece::kChain, kPythonChainPattern},
     {LogPiece::kLauncher, R"(failed \(exitcode: -?\d+\) local_rank: \d+ \(pid: \d+\))"},
     {LogPiece::kLauncher, R"(rank ?: \d+ \(local_rank: \d+\)|exitcode ?: -?\d+ \(pid: \d+\))"},
     {LogPiece::kLauncher, R"(Sending process \d+ closing signal|Received [\w.]+ death signal)"},

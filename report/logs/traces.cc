@@ -14,13 +14,14 @@
 #include "re2/re2.h"
 #include "report/logs/pasted_names.h"
 #include "report/logs/pieces.h"
+#include "report/python_syntax.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr size_t kMaxFailures = 100'000;
 constexpr size_t kMaxFrames = 1024;
-constexpr size_t kMaxCauses = 4;
+constexpr size_t kMaxFramesInAll = 1'000'000;
 constexpr size_t kLongestMessage = 400;
 
 std::string Excerpt(std::string_view text) {
@@ -107,7 +108,8 @@ class Reader {
   void Visit(const LogPiece& piece) {
     ++position_;
     if (piece.kind == LogPiece::kText && !streams_.contains(piece.rank)) return;
-    if (found_.traces.size() + found_.exits.size() + streams_.size() > kMaxFailures) {
+    if (found_.traces.size() + found_.exits.size() + streams_.size() > kMaxFailures ||
+        frames_ > kMaxFramesInAll) {
       found_.incomplete = true;
       return;
     }
@@ -168,13 +170,15 @@ class Reader {
     return stream.open.emplace(LoggedFailure{.position = position_, .rank = piece.rank});
   }
 
-  static void AddFrame(Stream& stream, LoggedFrame frame) {
+  void AddFrame(Stream& stream, LoggedFrame frame) {
     std::vector<LoggedFrame>& frames = stream.open->frames;
     // A traceback ends in its innermost frames.
     if (frames.size() == kMaxFrames && stream.open->is_exception) {
       frames.erase(frames.begin(), frames.begin() + kMaxFrames / 2);
     }
-    if (frames.size() < kMaxFrames) frames.push_back(std::move(frame));
+    if (frames.size() == kMaxFrames) return;
+    frames.push_back(std::move(frame));
+    ++frames_;
   }
 
   void OnSignalHeader(Stream& stream, const LogPiece& piece) {
@@ -264,7 +268,8 @@ class Reader {
     if ((stream.chained || piece.marker.starts_with("Original")) && stream.open &&
         stream.open->is_exception) {
       causes = std::move(stream.open->causes);
-      if (stream.chained && causes.size() < kMaxCauses) causes.push_back(stream.open->message);
+      if (stream.chained && causes.size() < kMaxPythonCauses)
+        causes.push_back(stream.open->message);
       stream.open.reset();
     }
     LoggedFailure& failure = Open(stream, piece, Stream::kTraceback);
@@ -276,18 +281,14 @@ class Reader {
   }
 
   void OnPythonFrame(Stream& stream, const LogPiece& piece) {
-    static const LazyRE2 kFrame = {R"re(File "?([^"]*?)"? ?, line (\d+)(?:,? in ?)?(.*))re",
-                                   RE2::Latin1};
     if (!stream.open && absl::StrContains(piece.marker, ", in")) {
       Open(stream, piece, Stream::kTraceback).is_exception = true;
       stream.starts_midway = true;
     }
     if (stream.expecting != Stream::kTraceback && stream.expecting != Stream::kPythonFrames) return;
-    LoggedFrame frame;
-    if (!RE2::FullMatch(piece.marker, *kFrame, &frame.file, &frame.line, &frame.function)) return;
-    frame.file = frame.file.empty() ? "?" : Excerpt(frame.file);
-    frame.function = frame.function.empty() ? "<module>" : Excerpt(frame.function);
-    AddFrame(stream, std::move(frame));
+    const std::optional<proto::Symbol> call = ParsePythonFrame(piece.marker);
+    if (!call) return;
+    AddFrame(stream, {.function = call->function(), .file = call->file(), .line = call->line()});
     if (stream.expecting == Stream::kTraceback) NoteSource(stream, piece.text);
   }
 
@@ -305,7 +306,7 @@ class Reader {
     stream.expecting = Stream::kNothing;
   }
 
-  static void OnText(Stream& stream, std::string_view text) {
+  void OnText(Stream& stream, std::string_view text) {
     static const LazyRE2 kOtherException = {R"((?:\w+\.)*[A-Z]\w*[a-z]\w*(?:: .*)?)", RE2::Latin1};
     static const LazyRE2 kPaddleNumber = {R"((?:^| )\d{1,3} )", RE2::Latin1};
     if (stream.expecting == Stream::kTraceback && !stream.open->frames.empty()) {
@@ -313,7 +314,8 @@ class Reader {
       NoteSource(stream, text);
     } else if (stream.expecting == Stream::kPaddleFrames) {
       // Numbered from 0, which tells them from other text.
-      while (RE2::FindAndConsume(&text, *kPaddleNumber)) {
+      while (stream.open->frames.size() < kMaxFrames &&
+             RE2::FindAndConsume(&text, *kPaddleNumber)) {
         const std::string_view before(text.data() - 2, 1);
         if (before[0] - '0' != static_cast<int>(stream.open->frames.size() % 10)) continue;
         const std::string_view name = LeadingFunctionName(text);
@@ -377,6 +379,7 @@ class Reader {
 
   LoggedFailures found_;
   size_t position_ = 0;
+  size_t frames_ = 0;
   std::map<std::optional<int>, Stream> streams_;
   std::optional<int> summary_rank_;
   size_t summary_position_ = 0;

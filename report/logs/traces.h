@@ -45,7 +45,7 @@ struct LoggedFailures {
   std::optional<LoggedFailure> launcher_signal;
   bool out_of_memory = false;  // Slurm says that the kernel killed for memory.
   std::string cancelled_for;   // Slurm's reason: "time limit".
-  bool incomplete = false;     // There were more failures than are kept.
+  bool incomplete = false;     // There were more failures or frames than are kept.
 };
 
 // Knows the traces of glog, Abseil, PaddlePaddle, faulthandler and Python, and what torchrun,

@@ -1,0 +1,22 @@
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/log/check.h"
+#include "absl/strings/str_split.h"
+#include "base/text.h"
+#include "report/logs/explanation.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace rankwatch {
+
+void Fuzz(std::string_view input) {
+  const std::optional<std::string> text = ExplainLog(input);
+  if (!text) return;
+  CHECK(text->starts_with("rankwatch: ") && text->ends_with('\n'));
+  CHECK_LT(std::ranges::count(*text, '\n'), 600);
+  for (const std::string_view line : absl::StrSplit(*text, '\n')) CHECK_EQ(line, ToPrintable(line));
+}
+
+}  // namespace rankwatch
