@@ -149,12 +149,20 @@ def test_a_bundle_of_format_version_1_opens_also_unzipped_or_unpacked(space):
         archive.extractall(space.folder, filter="data")
     for place in (STORED, "plain.tar", "rankwatch-bundle"):
         text = space.rankwatch("report", place).finish(0).stdout
-        assert text.startswith("rankwatch: rank 2 crashed at step 101: SIGSEGV, read of null")
+        assert text.startswith("rankwatch: rank 1 crashed at step 3: SIGSEGV, read of null")
 
 
 def header_of_huge(name):
     member = tarfile.TarInfo(f"rankwatch-bundle/{name}")
     member.size = 1 << 32
+    return member.tobuf() + bytes(4096)
+
+
+def sparse_report():
+    member = tarfile.TarInfo("rankwatch-bundle/report.json")
+    member.size = 1
+    sparse = {"size": "1000000000", "numblocks": "1", "map": "999999999,1"}
+    member.pax_headers = {f"GNU.sparse.{key}": value for key, value in sparse.items()}
     return member.tobuf() + bytes(4096)
 
 
@@ -169,12 +177,63 @@ def header_of_huge(name):
         (lambda files: header_of_huge("report.json"), "limit of 1.0 GiB"),
         (lambda files: header_of_huge("log"), "limit of 256.0 MiB"),
         (lambda files: pack(dict.fromkeys(range(10_001), b"")), "limit of 10000"),
+        (lambda files: gzip.compress(pack(files)), "not a rankwatch bundle"),
+        (lambda files: sparse_report(), "report.json has holes"),
     ],
 )
 def test_says_why_it_cannot_open_one(space, change, message):
     (space.folder / "bad").write_bytes(gzip.compress(change(contents(STORED)), 1))
     assert message in space.rankwatch("report", "bad").finish(1).stderr
     assert [path.name for path in space.folder.iterdir()] == ["bad"]
+
+
+def entry(name, kind=tarfile.REGTYPE, target="", data=b""):
+    member = tarfile.TarInfo(str(name))
+    member.type, member.linkname, member.size = kind, str(target), len(data)
+    member.devmajor, member.devminor = 1, 3
+    return member.tobuf(tarfile.GNU_FORMAT) + data + bytes(-len(data) % 512)
+
+
+# Each would reach the folder `outside`, or make a device, if it were extracted.
+ESCAPES = {
+    "absolute path": lambda outside: entry(outside / "kept", data=b"changed"),
+    "dot-dot": lambda outside: entry("rankwatch-bundle/../../outside/new", data=b"x"),
+    "symbolic link": lambda outside: entry("a", tarfile.SYMTYPE, outside) + entry("a/new"),
+    "hard link": lambda outside: entry("a", tarfile.LNKTYPE, outside / "kept") + entry("a"),
+    "device": lambda outside: entry("null", tarfile.CHRTYPE) + entry("fifo", tarfile.FIFOTYPE),
+}
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_opening_a_bundle_writes_nothing_anywhere(space, escape):
+    outside, inside = space.folder / "outside", space.folder / "inside"
+    outside.mkdir()
+    inside.mkdir()
+    (outside / "kept").write_text("as it was")
+    (inside / "bad").write_bytes(gzip.compress(ESCAPES[escape](outside) + pack(contents(STORED))))
+    before = sorted(space.folder.rglob("*"))
+    job = space.rankwatch("report", "bad", under=["env", "-C", inside]).finish(0)
+    assert job.stdout == space.rankwatch("report", STORED).finish(0).stdout
+    assert sorted(space.folder.rglob("*")) == before
+    assert ((outside / "kept").read_text(), (outside / "kept").stat().st_nlink) == ("as it was", 1)
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.CHRTYPE])
+def test_a_report_that_is_a_link_or_a_device_is_not_followed(space, kind):
+    files = contents(STORED)
+    (space.folder / "elsewhere").write_bytes(files.pop("report.json"))
+    link = entry("rankwatch-bundle/report.json", kind, space.folder / "elsewhere")
+    (space.folder / "bad").write_bytes(link + pack(files))
+    assert "report.json is not a plain file" in space.rankwatch("report", "bad").finish(1).stderr
+
+
+@pytest.mark.parametrize("where", ["files", "names"])
+def test_a_decompression_bomb_is_refused_at_the_limit(space, where):
+    filler = "x" * 1_000_000
+    one = entry("a", data=filler.encode()) if where == "files" else entry(filler)
+    # 9 GB, in fewer entries than their limit.
+    (space.folder / "bomb").write_bytes(gzip.compress(one) * 9000)
+    assert "limit of 256.0 MiB" in space.rankwatch("report", "bomb").finish(1).stderr
 
 
 def test_a_mutated_bundle_gives_the_same_report_or_an_error(space):

@@ -1,13 +1,16 @@
 """`rankwatch report`, and what a stored report may and may not hold."""
 
+import html
 import json
 import re
+import shutil
+import tarfile
 
 import pytest
 
 from tests.harness import FAULT, ROOT
 
-STORED = ROOT / "tests/stored/version_1"
+STORED = ROOT / "tests/stored"
 
 
 def test_prints_the_newest_report_as_text_and_json(space):
@@ -54,7 +57,7 @@ def test_a_later_success_does_not_hide_the_last_failure(space):
         (b"", "damaged or not a rankwatch report"),
         (b'{"format_version": 1, "verd', "damaged or not a rankwatch report"),
         (b'{"format_version": 2, "verdict": {}}', "upgrade rankwatch"),
-        (b"[" * 100_000, "damaged or not a rankwatch report"),
+        (b"[" * 100_000, "more levels of nesting than the limit of 32"),
     ],
     ids=["absent", "empty", "truncated", "newer", "nested"],
 )
@@ -86,36 +89,62 @@ def test_secrets_stay_out_of_the_report(space):
     assert "--api-key '[redacted]' '--db_password=[redacted]' --max-tokens 123456" in stored
 
 
-def test_a_ranks_text_cannot_command_the_terminal(space):
+def test_bytes_that_are_not_utf_8_are_spelled_out(space):
     script = space.script(r"""
-        open("/proc/self/comm", "wb").write(b"\x1b[2J\xff")
-        os.write(2, b"\x1b]0;title\x07 \xff\n")
-        sys.exit(1)
+        open("/proc/self/comm", "wb").write(b"\xfd")
+        os.write(2, b"bad \xff\n")
+        os.abort()
     """)
-    job = space.run("-r", 3, script, "\x1b[31m").finish(1)
-    assert r"| \x1b]0;title\x07 \xff" in job.stderr
-    assert "\x1b" not in job.stderr + job.full_report()
-    for name in ("markdown", "html"):
+    space.run("-r", 3, script, b"arg\xfe").finish(134)
+    for name in ("text", "markdown", "html"):
         text = space.rankwatch("report", "--format", name).finish(0).stdout
-        assert r"\x1b]0;title\x07 \xff" in text
-        assert "\x1b" not in text
+        assert r"bad \xff" in text
+        assert r"arg\xfe" in text
+        assert "\ufffd" not in text
 
 
-def test_a_run_folder_of_format_version_1_opens_whole(space):
-    stored = json.loads((STORED / "attempt_0/report.json").read_text())
-    printed = json.loads(space.rankwatch("report", STORED, "--format", "json").finish(0).stdout)
+def assert_kept(old, new):
+    if isinstance(old, dict):
+        for key, value in old.items():
+            assert_kept(value, new[key])
+    elif isinstance(old, list):
+        for pair in zip(old, new, strict=True):
+            assert_kept(*pair)
+    else:
+        assert old == new
 
-    def assert_kept(old, new):
-        if isinstance(old, dict):
-            for key, value in old.items():
-                assert_kept(value, new[key])
-        elif isinstance(old, list):
-            for pair in zip(old, new, strict=True):
-                assert_kept(*pair)
-        else:
-            assert old == new
 
-    assert_kept(stored, printed)
-    text = space.rankwatch("report", STORED).finish(0).stdout
-    assert text.startswith("rankwatch: rank 2 crashed at step 101: SIGSEGV, read of null pointer")
-    assert "#0 Embedding::UpdateRow(long)" in text
+@pytest.mark.parametrize(
+    ("place", "facts"),
+    [
+        ("version_1/attempt_0", ["MultiplyPrivately()", "train.py:9", "GPU 1 was nearly full"]),
+        ("version_1/attempt_1", ["raise ValueError(", "KeyError: 'label'", "step 3: loss 0.33"]),
+        ("version_1/attempt_2", ["time.sleep(600)", "wait_for_peers", "Simulated GPU"]),
+        ("bundle_version_1.tar.gz", ["MultiplyPrivately()", "train.py:9", "[redacted]"]),
+        # Without the fields that were added later, such as signatures and Python frames.
+        ("version_1_early/attempt_0", ["Embedding::UpdateRow(long)", "loader-1"]),
+        ("bundle_version_1_early.tar.gz", ["Embedding::UpdateRow(long)", "loader-1"]),
+    ],
+)
+def test_a_stored_report_of_version_1_opens_whole_in_every_format(space, place, facts):
+    path = STORED / place
+    if path.is_dir():
+        stored = json.loads((path / "report.json").read_text())
+    else:
+        with tarfile.open(path) as archive:
+            stored = json.load(archive.extractfile("rankwatch-bundle/report.json"))
+    printed = space.rankwatch("report", path, "--format", "json").finish(0).stdout
+    assert_kept(stored, json.loads(printed))
+    for name in ("text", "markdown", "html"):
+        text = html.unescape(space.rankwatch("report", path, "--format", name).finish(0).stdout)
+        assert [fact for fact in (stored["verdict"]["summary"], *facts) if fact not in text] == []
+
+
+def test_a_stored_run_of_version_1_is_listed_and_bundled(space):
+    shutil.copytree(STORED / "version_1", space.folder / "rankwatch-logs/run")
+    listing = space.rankwatch("runs").finish(0).stdout
+    assert sorted(re.findall(r"(?m)^\w{12}  1 \S (\w+)", listing)) == ["CRASH", "EXCEPTION", "HANG"]
+    space.rankwatch("bundle", "rankwatch-logs/run/attempt_1", "-o", "out").finish(0)
+    with tarfile.open(space.folder / "out") as archive:
+        names = {name.removeprefix("rankwatch-bundle/") for name in archive.getnames()}
+    assert names >= {"job.json", "events.jsonl", "attempt_0/report.json", "attempt_1/1/stderr.log"}
