@@ -51,7 +51,7 @@ absl::StatusOr<std::string> ReadDataFile(const std::filesystem::path& path, size
   if (file == nullptr) return BadData(path, std::strerror(errno));
 
   std::string contents;
-  std::string chunk(size_t{1} << 20, '\0');
+  std::string chunk(size_t{64} << 10, '\0');
   int code = Z_OK;
   // Asked after each read, since the next one forgets that the data ended early.
   while (code == Z_OK && gzeof(file.get()) == 0) {
