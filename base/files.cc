@@ -21,6 +21,7 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t l
   }
   std::string contents;
   while (std::max<size_t>(contents.size(), info.st_size) <= limit) {
+    if (contents.empty()) contents.reserve(info.st_size);
     char buffer[16384];
     const ssize_t size = TEMP_FAILURE_RETRY(read(fd.get(), buffer, sizeof(buffer)));
     if (size < 0) return absl::ErrnoToStatus(errno, "cannot read " + path.string());

@@ -61,9 +61,9 @@ class Slurm:
         flags = [f"--{flag}={self.folder}/{name}" for flag, name in files.items()]
         self.start("munged", "--foreground", "--force", *flags)
         wait_until((self.folder / "munge").exists, "munged")
-        self.start("slurmctld", "-D").expect("Running as primary", stream="stderr")
-        for node in ("node09", "node10"):
-            self.start("slurmd", "-D", "-N", node)
+        self.daemons = [self.start("slurmctld", "-D")]
+        self.daemons[0].expect("Running as primary", stream="stderr")
+        self.daemons += [self.start("slurmd", "-D", "-N", node) for node in ("node09", "node10")]
         wait_until(lambda: self.ask("sinfo", "-h", "-o", "%D %t") == "2 idle\n", "the nodes")
 
     def start(self, *command):
@@ -106,6 +106,7 @@ def slurm(space):
     yield cluster
     # Shown if the test fails.
     print(*(path.read_text() for path in space.folder.glob("slurm-*.out")))
+    print(*(daemon.stderr for daemon in cluster.daemons))
 
 
 def test_srun_needs_no_flags_and_ranks_are_not_taken_for_its_tasks(space, slurm):
@@ -129,7 +130,8 @@ def test_the_example_saves_at_the_time_limit_and_resumes_after_a_requeue(space, 
     slurm.ask("scontrol", "update", f"JobId={slurm.job}", "TimeLimit=2")
     slurm.await_ranks("saved")
     slurm.await_state("PENDING")
-    slurm.ask("scontrol", "update", f"JobId={slurm.job}", "TimeLimit=60", "StartTime=now")
+    # Slurm holds the job back until its old credential has expired; sooner, the launch can fail.
+    slurm.ask("scontrol", "update", f"JobId={slurm.job}", "TimeLimit=60")
     assert slurm.await_state("COMPLETED", "FAILED")["ExitCode"] == "0:0"
     assert slurm.output.count("resumed\n") == 4
     assert slurm.verdicts() == ["STOPPED"]
