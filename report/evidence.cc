@@ -21,6 +21,10 @@ const proto::Rank* FindRank(const proto::Report& report, int number) {
   return nullptr;
 }
 
+std::set<int> Culprits(const proto::Report& report) {
+  return {report.verdict().ranks().begin(), report.verdict().ranks().end()};
+}
+
 const proto::Rank* FirstCulprit(const proto::Report& report) {
   const proto::Verdict& verdict = report.verdict();
   return verdict.has_first_rank() ? FindRank(report, verdict.first_rank()) : nullptr;

@@ -3,6 +3,7 @@
 #ifndef RANKWATCH_REPORT_EVIDENCE_H_
 #define RANKWATCH_REPORT_EVIDENCE_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,8 @@ std::vector<const proto::Rank*> AllRanks(const proto::Report& report);
 
 // Null if there is no such rank.
 const proto::Rank* FindRank(const proto::Report& report, int number);
+
+std::set<int> Culprits(const proto::Report& report);
 
 // The rank that the verdict's summary is about, or null.
 const proto::Rank* FirstCulprit(const proto::Report& report);

@@ -102,10 +102,6 @@ class RankEvents {
 
 }  // namespace
 
-std::set<int> Culprits(const proto::Report& report) {
-  return {report.verdict().ranks().begin(), report.verdict().ranks().end()};
-}
-
 std::string QuoteCommand(const proto::Job& job) {
   return absl::StrJoin(job.command(), " ", [](std::string* out, const std::string& word) {
     constexpr std::string_view kPlain =

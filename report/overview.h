@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,8 +13,6 @@
 #include "proto/report.pb.h"
 
 namespace rankwatch {
-
-std::set<int> Culprits(const proto::Report& report);
 
 // As a shell would take it.
 std::string QuoteCommand(const proto::Job& job);

@@ -17,6 +17,7 @@
 #include "launcher/output/job_record.h"
 #include "launcher/output/run_folder.h"
 #include "re2/re2.h"
+#include "report/evidence.h"
 #include "report/full_report.h"
 #include "report/html_report.h"
 #include "report/json_report.h"
@@ -69,7 +70,7 @@ std::vector<fs::path> FilesOf(const fs::path& run, const RE2& wanted) {
 }
 
 std::set<fs::path> CulpritFolders(const proto::Report& report) {
-  const std::set<int> culprits(report.verdict().ranks().begin(), report.verdict().ranks().end());
+  const std::set<int> culprits = Culprits(report);
   std::set<fs::path> folders;
   for (int node = 0; node < report.nodes_size(); ++node) {
     for (const proto::Rank& rank : report.nodes(node).ranks()) {
