@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/huge_pages.h"
 #include "base/status_macros.h"
 #include "base/threads.h"
 #include "device/cpu/work_queue.h"
@@ -111,8 +112,11 @@ class CpuDevice final : public Device {
  private:
   absl::StatusOr<void*> AllocateMemory(size_t bytes, MemoryKind) override {
     void* memory = nullptr;
-    if (posix_memalign(&memory, kAlignment, bytes) == 0) return memory;
-    return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", bytes, " bytes"));
+    if (posix_memalign(&memory, kAlignment, bytes) != 0) {
+      return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", bytes, " bytes"));
+    }
+    PreferHugePages(memory, bytes);
+    return memory;
   }
 
   void FreeMemory(void* memory) override { std::free(memory); }

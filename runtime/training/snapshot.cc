@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/huge_pages.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -69,6 +70,8 @@ absl::Status CheckSameModel(const TensorFile& checkpoint,
 Snapshot::Snapshot(std::vector<Tensor> tensors) : tensors_(std::move(tensors)) {
   size_t count = 0;
   for (const Tensor& tensor : tensors_) count += tensor.count();
+  values_.reserve(count);
+  PreferHugePages(values_.data(), count * sizeof(float));
   values_.resize(count);
 }
 
