@@ -11,6 +11,7 @@
 #include "base/status_macros.h"
 #include "collectives/host_transport.h"
 #include "collectives/ucc/ucc_call.h"
+#include "collectives/ucc/ucc_errors.h"
 
 namespace rankwatch {
 namespace {
@@ -32,6 +33,9 @@ class UccTransport final : public HostTransport {
     RW_RETURN_IF_ERROR(
         Check("read its settings", ucc_context_config_read(library, nullptr, &config)));
     const absl::Cleanup release = [config] { ucc_context_config_release(config); };
+    // By default, an idle context ignores 1,000 requests for progress between two that it serves.
+    RW_RETURN_IF_ERROR(Check("change its settings",
+                             ucc_context_config_modify(config, nullptr, "THROTTLE_PROGRESS", "0")));
     const ucc_context_params_t context_params = {.mask = UCC_CONTEXT_PARAM_FIELD_OOB,
                                                  .oob = SideChannel()};
     ucc_status_t status = ucc_context_create(library, &context_params, config, &context_);
@@ -53,9 +57,8 @@ class UccTransport final : public HostTransport {
 
   // A call can end while UCX still holds bytes that a peer is waiting for.
   void ProgressIfIdle() {
-    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock && context_ != nullptr) {
-      ucc_context_progress(context_);
-    }
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock && context_ != nullptr && !group().halt->raised()) ucc_context_progress(context_);
   }
 
   void Close() {
@@ -68,14 +71,18 @@ class UccTransport final : public HostTransport {
   bool Run(const Request& request) override {
     const std::lock_guard lock(mutex_);
     UccCall call(request, group().rank, group().size());
-    const ucc_status_t posted = call.Post(team_);
-    const ucc_status_t status = posted == UCC_OK ? Drive([&] { return call.Test(); }) : posted;
-    if (status == UCC_OK) return call.Finish(), true;
+    ucc_status_t status = call.Prepare(team_);
+    const auto complete = [&] {
+      status = call.Post();
+      if (status >= UCC_OK) status = Drive([&] { return call.Test(); });
+    };
+    const absl::Status logged = status == UCC_OK ? StopAtUccError(complete) : absl::OkStatus();
+    if (logged.ok() && status == UCC_OK) return call.Finish(), true;
     group()
         .halt
-        ->Raise(
-            posted == UCC_ERR_NOT_SUPPORTED ? FailureKind::kProgram : FailureKind::kPeerLost,
-            absl::StrCat("UCC failed in ", Describe(request.call), ": ", ucc_status_string(status)))
+        ->Raise(status == UCC_ERR_NOT_SUPPORTED ? FailureKind::kProgram : FailureKind::kPeerLost,
+                absl::StrCat("UCC failed in ", Describe(request.call), ": ",
+                             logged.ok() ? ucc_status_string(status) : logged.message()))
         .IgnoreError();
     return false;
   }
@@ -179,6 +186,7 @@ absl::StatusOr<std::unique_ptr<Backend>> NewUccBackend() {
                                    .thread_mode = UCC_THREAD_MULTIPLE};
   ucc_lib_h library = nullptr;
   RW_RETURN_IF_ERROR(Check("start", ucc_init(&params, config, &library)));
+  RW_RETURN_IF_ERROR(WatchUccLog());
   return std::make_unique<UccBackend>(library);
 }
 

@@ -39,7 +39,7 @@ ucc_coll_args_t Arguments(ucc_coll_type_t kind, ucc_coll_buffer_info_t input,
 
 }  // namespace
 
-ucc_status_t UccCall::Post(ucc_team_h team) {
+ucc_status_t UccCall::Prepare(ucc_team_h team) {
   const Call& call = request_.call;
   if (call.count == 0 && call.operation != Operation::kBarrier) return UCC_OK;
   std::vector<ucc_coll_args_t> parts;
@@ -52,22 +52,28 @@ ucc_status_t UccCall::Post(ucc_team_h team) {
     if (call.sends()) parts.push_back(Transfer(request_.input, rank_, call.root));
   }
   for (ucc_coll_args_t& args : parts) {
-    ucc_status_t status = ucc_collective_init(&args, &posted_.emplace_back(), team);
-    if (status == UCC_OK) status = ucc_collective_post(posted_.back());
-    if (status < UCC_OK) return status;
+    const ucc_status_t status = ucc_collective_init(&args, &parts_.emplace_back(), team);
+    if (status != UCC_OK) return status;
+  }
+  return UCC_OK;
+}
+
+ucc_status_t UccCall::Post() {
+  for (ucc_coll_req_h part : parts_) {
+    if (const ucc_status_t status = ucc_collective_post(part); status < UCC_OK) return status;
   }
   return UCC_OK;
 }
 
 ucc_status_t UccCall::Test() const {
-  for (ucc_coll_req_h part : posted_) {
+  for (ucc_coll_req_h part : parts_) {
     if (const ucc_status_t status = ucc_collective_test(part); status != UCC_OK) return status;
   }
   return UCC_OK;
 }
 
 void UccCall::Finish() {
-  for (ucc_coll_req_h part : posted_) ucc_collective_finalize(part);
+  for (ucc_coll_req_h part : parts_) ucc_collective_finalize(part);
   const Call& call = request_.call;
   if (request_.output == nullptr) return;
   const bool is_wide = !wide_output_.empty();

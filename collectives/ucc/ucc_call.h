@@ -17,7 +17,8 @@ class UccCall {
   UccCall(const Request& request, int rank, int size)
       : request_(request), rank_(rank), size_(size) {}
 
-  ucc_status_t Post(ucc_team_h team);
+  ucc_status_t Prepare(ucc_team_h team);
+  ucc_status_t Post();
   // Positive while it is in progress.
   ucc_status_t Test() const;
   // Call once Test has returned UCC_OK.
@@ -32,7 +33,7 @@ class UccCall {
   const Request& request_;
   const int rank_;
   const int size_;
-  std::vector<ucc_coll_req_h> posted_;
+  std::vector<ucc_coll_req_h> parts_;
   std::vector<float> wide_input_;
   std::vector<float> wide_output_;
   std::vector<uint64_t> sizes_;

@@ -5,12 +5,20 @@ import re
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from tests.backends import SCENARIOS, assert_drained, on, on_all, returned
+from tests.backends import SCENARIOS, assert_drained, on, on_all, pid_of, returned
+from tests.harness import proc_file, wait_until
 
 USUAL = "all_reduce(1024 f32, sum)"
+
+
+def holds_half_closed_connection(pid):
+    rows = [line.split() for line in proc_file(pid, "net/tcp").decode().splitlines()]
+    half_closed = {f"socket:[{row[9]}]" for row in rows if row[3] == "08"}
+    return any(path.resolve().name in half_closed for path in Path(f"/proc/{pid}/fd").iterdir())
 
 
 @on("shm", "ucc", "nccl")
@@ -56,6 +64,29 @@ def test_a_rank_that_ends_early_is_named_without_waiting_for_a_timeout(backend, 
     )
     assert_drained(job, range(3))
     backend.forgive_leaks()
+
+
+@on("ucc")
+@pytest.mark.parametrize(
+    "call",
+    ["all_reduce", "small_all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"],
+)
+def test_no_call_succeeds_over_a_connection_that_is_known_to_be_lost(backend, call):
+    job = backend.start("call_the_dead", call)
+    *others, last = (pid_of(job, rank) for rank in range(4))
+    wait_until(lambda: not proc_file(last, "stat"), "the end of rank 3")
+    wait_until(lambda: not any(map(holds_half_closed_connection, others)), "UCX to notice")
+    backend.space.touch("go")
+    job.finish(1)
+    assert [text[:7] for text in returned(job).values()] == ["ABORTED"] * 3, job.stdout
+    assert job.verdict() == ("EXIT", [3]), job.stderr
+    assert_drained(job, range(3))
+
+
+@on("ucc")
+def test_the_errors_that_ucc_only_logs_cannot_be_hidden(backend):
+    job = backend.run(2, SCENARIOS, "end", env={"UCC_LOG_LEVEL": "FATAL"}).finish(1)
+    assert "UCC_LOG_LEVEL=fatal would hide errors" in job.stderr
 
 
 @on_all

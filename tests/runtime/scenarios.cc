@@ -140,6 +140,30 @@ absl::Status End(const Scene& scene, bool others_wait) {
   return absl::OkStatus();
 }
 
+// The last rank vanishes. The others make the call that is named once they are told to, by a file.
+absl::Status CallTheDead(const Scene& scene) {
+  Communicator& world = scene.job.world();
+  void* data = scene.data;
+  RW_ASSIGN_OR_RETURN(const Buffer other,
+                      scene.job.device().Allocate(Scene::kCount * world.size() * sizeof(float)));
+  // So that every rank has a connection to lose.
+  RW_RETURN_IF_ERROR(world.AllToAll(data, other.data(), 1, DataType::kF32));
+  RW_RETURN_IF_ERROR(world.Barrier());
+  scene.Say("ready");
+  if (scene.is_odd_one()) _exit(0);
+  while (access("go", F_OK) != 0) usleep(1000);
+
+  const std::string& call = scene.argument;
+  if (call == "barrier") return world.Barrier();
+  if (call == "all_gather") return world.AllGather(other.data(), data, 16, DataType::kF32);
+  if (call == "all_to_all") return world.AllToAll(other.data(), data, 16, DataType::kF32);
+  if (call == "reduce_scatter") {
+    return world.ReduceScatter(other.data(), data, 16, DataType::kF32, Reduction::kSum);
+  }
+  return world.AllReduce(data, data, call == "small_all_reduce" ? 1 : Scene::kCount, DataType::kF32,
+                         Reduction::kSum);
+}
+
 // Each rank leaves its job to a static destructor, made before or after the runtime's own hook.
 std::unique_ptr<Job> early_static;
 absl::Status LeaveToStatics(const Scene& scene) {
@@ -188,6 +212,7 @@ int main(int argc, char** argv) {
                       {"mismatch", Mismatch},
                       {"end", [](const Scene& scene) { return End(scene, false); }},
                       {"end_early", [](const Scene& scene) { return End(scene, true); }},
+                      {"call_the_dead", CallTheDead},
                       {"statics", LeaveToStatics},
                       {"fork", Fork},
                       {"save_on_stop", SaveOnStop}},
