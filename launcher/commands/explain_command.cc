@@ -57,7 +57,7 @@ std::string WhyNoTrace(std::string_view log) {
     return "it is UTF-16; try iconv -f UTF-16 -t UTF-8 FILE | rankwatch explain -";
   }
   return "it has no failure trace of glog or Abseil, faulthandler dump, Python traceback or "
-         "torchrun summary; check that it includes standard error";
+         "torchrun summary; check that it has both standard output and standard error";
 }
 
 absl::Status Run(const Words& words) {

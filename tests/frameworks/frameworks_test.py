@@ -57,3 +57,28 @@ def test_on_two_nodes_that_have_the_variables_of_srun(space, name):
         env = ENV | {f"SLURM_{key}": value for key, value in task.items()}
         launchers.append(island.command(*words_for(name, ranks), env=env))
     assert_trained_together(launchers, 2 * ranks)
+
+
+CRASH_IN_BACKWARD = """
+    import ctypes, paddle
+
+    class Faulty(paddle.autograd.PyLayer):
+        forward = staticmethod(lambda context, x: x * 2)
+        backward = staticmethod(lambda context, gradient: ctypes.string_at(0))
+
+    Faulty.apply(paddle.to_tensor([1.0], stop_gradient=False)).sum().backward()
+"""
+
+
+def test_a_crash_is_captured_behind_paddles_handler_and_explained_from_its_log(space):
+    script = space.script(CRASH_IN_BACKWARD)
+    job = Island(space).command("rankwatch", "run", script, env=ENV).finish(139)
+    assert job.verdict() == ("CRASH", [0])
+    assert re.search(r"(?s)<lambda>.*← your code.*egr::RunBackward", job.stderr)
+
+    (space.folder / "paddle.log").write_text(job.stdout)
+    explained = space.rankwatch("explain", "paddle.log").finish(0).stdout
+    assert re.match(
+        r"rankwatch: pid \d+ crashed: SIGSEGV, write or read of null pointer", explained
+    )
+    assert re.search(r"(?s)#0 egr::GradNodePyLayer.*#1 egr::RunBackward", explained)
