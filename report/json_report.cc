@@ -53,7 +53,7 @@ absl::StatusOr<proto::Report> ParseJsonReport(std::string_view json) {
     return absl::InvalidArgumentError("it is UTF-16; save it as UTF-8");
   }
   proto::Report report;
-  const absl::Status parsed = ParseJson(json, report);
+  absl::Status parsed = ParseJson(json, report);
   RW_RETURN_IF_ERROR(CheckFormatVersion(report.format_version(), kReportFormatVersion));
   if (absl::IsOutOfRange(parsed)) return parsed;
   if (!parsed.ok()) {

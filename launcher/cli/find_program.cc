@@ -81,7 +81,7 @@ absl::StatusOr<std::string> FindPython(const Environment& environment) {
   const std::optional<std::string> found = SearchPath({"python", "python3"}, environment);
   if (found && IsInEnvironment(*found)) return *found;
   // As torchrun does when it is called by its path. pipx and uv give a tool an empty environment.
-  const std::string own = Prefix() + "/bin/python";
+  std::string own = Prefix() + "/bin/python";
   if (IsInEnvironment(own) && CheckAccess(own, X_OK).ok() &&
       !HasAnyOf(Prefix(), {"pipx_metadata.json", "uv-receipt.toml"})) {
     return own;

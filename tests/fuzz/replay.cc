@@ -47,7 +47,7 @@ void Mutate(std::string& input, std::mt19937& random) {
 
 void Replay(std::span<char*> seeds) {
   CHECK(!seeds.empty()) << "a fuzzer needs seeds";
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   for (const char* path : seeds) {
     std::fprintf(stderr, "%s\n", path);
     const auto seed = ReadFile(path, kLargestSeed);

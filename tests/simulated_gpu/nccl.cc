@@ -172,9 +172,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
   return Call(__func__, communicator, [&] {
-    if (communicator->polls_to_launch > 0 && !communicator->launch_is_blocked() &&
-        --communicator->polls_to_launch == 0) {
-      Launch(*communicator);
+    if (communicator->polls_to_launch > 0 && !communicator->launch_is_blocked()) {
+      if (--communicator->polls_to_launch == 0) Launch(*communicator);
     }
     *state = communicator->set_up_result;
     if (*state == ncclSuccess) *state = communicator->network.error;
