@@ -27,7 +27,7 @@ struct Entry {
 
 // The classes follow the "immediate action" of NVIDIA's catalog: hardware is what it resets or
 // reboots for. https://docs.nvidia.com/deploy/xid-errors/analyzing-xid-catalog.html
-const Entry kCatalog[] = {
+constexpr Entry kCatalog[] = {
     {{8}, {"the GPU stopped processing a program's work", kDebug}},
     {{11, 25, 32, 69, 80},
      {"the GPU received invalid or corrupt commands",
