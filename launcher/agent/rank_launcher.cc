@@ -157,6 +157,8 @@ void RankLauncher::ReadProgress(proto::Rank& rank) const {
   if (!record) return;
   if (record->step >= 0) rank.set_last_step(record->step);
   rank.set_declared_done(record->done != 0);
+  // A crashed rank's other threads run on until it dies, and may hear of the abort that it caused.
+  if (rank.has_runtime() && rank.process().has_fault()) return;
   if (record->runtime.state != 0) {
     *rank.mutable_runtime() = ToEvidence(record->runtime);
   } else if (services_.spec.nccl_trace) {

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,8 @@ from tests.harness import proc_file, wait_until
 
 KILLED = "ABORTED: rank 3 was killed by SIGKILL"
 PLACES = ["stream", "blocking", "event", "copy", "receive", "group", "leave", "check", "queue"]
+# AddressSanitizer would turn the fault into an exit.
+REAL_SEGFAULTS = {"ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:handle_segv=0"}
 
 
 @on_all
@@ -36,9 +39,7 @@ def test_survivors_return_aborted_wherever_they_were_waiting(backend, place):
 @on_all
 def test_a_segfault_is_reported_with_what_was_pending_and_the_job_restarts(backend):
     flags = ["--inject", "segv:rank=1,step=10", "--max-restarts", 1]
-    # AddressSanitizer would turn the fault into an exit.
-    settings = {"ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:handle_segv=0"}
-    job = backend.run(4, *flags, SCENARIOS, "train", env=settings)
+    job = backend.run(4, *flags, SCENARIOS, "train", env=REAL_SEGFAULTS)
     job.finish(0)
     assert job.verdict() == ("CRASH", [1])
     assert "rank 1 crashed at step 10: SIGSEGV, read of null pointer" in job.stderr
@@ -197,3 +198,16 @@ def test_a_save_that_never_ends_is_aborted_within_the_grace_period(backend):
     job.finish(143)
     assert_drained(job, range(4))
     assert not any(job.rank(rank)["force_killed"] for rank in range(4))
+
+
+@on("ucc")
+def test_what_a_crashed_ranks_other_threads_hear_later_does_not_make_it_an_echo(backend):
+    job = backend.start("connect", "handles_stop", env=REAL_SEGFAULTS)
+    # Its node now waits for a signal of its own, while the other one ends the set-up for all.
+    kill(job, 0, signal.SIGTERM)
+    threads = Path(f"/proc/{pid_of(job, 1)}/task").iterdir()
+    stream = next(each for each in threads if (each / "comm").read_text() == "rw-stream\n")
+    os.kill(int(stream.name), signal.SIGSEGV)
+    assert job.finish(139).verdict() == ("CRASH", [1])
+    assert job.rank(1)["runtime"]["failure"] == "NONE", job.stderr
+    assert "losing a peer" not in job.stderr

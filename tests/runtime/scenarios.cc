@@ -92,6 +92,12 @@ absl::Status LateRing(const Scene& scene) {
                                        (rank + size - 1) % size, 1, DataType::kF32);
 }
 
+absl::Status Connect(const Scene& scene) {
+  if (scene.is_odd_one()) scene.Idle();
+  scene.Say("ready");
+  return scene.job.CreateGroup("late", scene.job.world().members()).status();
+}
+
 absl::Status Compute(const Scene& scene) { scene.Idle(); }
 
 // The last rank's call differs in the way that is named.
@@ -208,6 +214,7 @@ int main(int argc, char** argv) {
                       {"wait", Wait},
                       {"busy_stream", BusyStream},
                       {"late_ring", LateRing},
+                      {"connect", Connect},
                       {"compute", Compute},
                       {"mismatch", Mismatch},
                       {"end", [](const Scene& scene) { return End(scene, false); }},
