@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tests.clusters import TOKEN, free_port
-from tests.harness import proc_file, wait_until
+from tests.harness import SANITIZED, proc_file, wait_until
 from tests.training.runs import TRAIN
 
 RANKS = 4
@@ -174,8 +174,9 @@ class Chaos:
             time.sleep(delay * 0.03)
         elif second_moment == "teardown":
             spin_until(ranks[struck[0]].is_gone, 5)
-            # Unless the launcher knew before, it is this exit that starts the handling.
-            if kind != "stop" and (kind != "segv" or moment == "start-up"):
+            # Unless the launcher knew before, it is this exit that starts the handling. It
+            # hears of a segfault early only from the shim, and AddressSanitizer takes that over.
+            if kind != "stop" and (kind != "segv" or moment == "start-up" or SANITIZED):
                 second_moment = "handling"
         if second_moment and other not in struck and not ranks[other].is_gone():
             with suppress(ProcessLookupError):
