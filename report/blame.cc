@@ -289,8 +289,10 @@ Blame AssignBlame(const proto::Report& report) {
   const Echo echo = blame.first == nullptr ? Echo::kNone : EchoOf(*blame.first);
   if (blame.first == nullptr || echo != Echo::kNone) {
     if (Blame lost = BlameLostNodes(report); lost.first != nullptr) return lost;
-    if (report.has_stall() || (blame.first == nullptr && !report.has_silence()))
-      return BlameByRuntimes(report);
+    // Ending a hung job kills its frozen ranks, and their peers then see them vanish.
+    const bool runtimes_know = report.has_silence() ? report.stall().has_timeout_ms()
+                                                    : report.has_stall() || blame.first == nullptr;
+    if (runtimes_know) return BlameByRuntimes(report);
     if (Blame held_up = BlameByStandstill(report, echo); held_up.standstill) return held_up;
   }
   BlameFirstFailure(report, blame);

@@ -149,6 +149,19 @@ TEST(VerdictTest, HardwareIsWhatNvidiaResetsOrRebootsFor) {
   }
 }
 
+TEST(VerdictTest, AFrozenRankThatWeKilledHungAndDidNotVanish) {
+  const Verdict verdict = Decide(ParseText<proto::Report>(R"(
+      silence { quiet_ms: 1500 timeout_ms: 1000 }
+      stall { waiting: 0 missing: 1 vanished: true }
+      nodes {
+        ranks { rank: 0 pid: 10 stopped_at_ms: 9 ending { exit_code: 1 }
+                activity { watched_ms: 1000 samples: 3 } runtime { failure: PEER_LOST } }
+        ranks { rank: 1 pid: 11 stopped_at_ms: 9 ending { signal: 9 } frozen: true
+                activity { watched_ms: 1000 samples: 3 stopped: true } } })"));
+  EXPECT_EQ(verdict.kind(), Verdict::HANG);
+  EXPECT_THAT(verdict.ranks(), ElementsAre(1));
+}
+
 TEST(VerdictTest, SurvivesEvidenceThatGivesTwoRanksOneNumber) {
   EXPECT_EQ(DecideOn(R"(ranks { pid: 1 }
       ranks { pid: 2 failed_at_ms: 5 process { pid: 2 fault { signal { number: 11 } } } })")
