@@ -17,10 +17,19 @@ namespace {
 
 constexpr int kBatches = 7;
 constexpr double kBatchSeconds = 0.02;
+constexpr double kSettleSeconds = 1;
 
 class Timer {
  public:
   explicit Timer(const AllReduceContender& contender) : contender_(contender) {}
+
+  // The kernel takes a moment to spread new processes over the cores, which the first size would
+  // pay for.
+  void Settle() const {
+    const TimePoint start = Clock::now();
+    while (Mean(ToSeconds(Clock::now() - start)) < kSettleSeconds) {
+    }
+  }
 
   // The median of a few batches. Each ends when the slowest rank has, like the step of a job.
   double SecondsPerCall(const std::function<void()>& call) const {
@@ -70,6 +79,7 @@ void TimeAllReduce(const AllReduceContender& contender, int argc, char** argv) {
     while (true) contender.sum(zeros.data(), zeros.data(), zeros.size());
   }
   const Timer timer(contender);
+  timer.Settle();
   for (int i = 1; i < argc; ++i) {
     const size_t bytes = std::stoull(argv[i]);
     const size_t count = bytes / sizeof(float);

@@ -75,7 +75,8 @@ class Bench:
         with running(launcher, 4, [PYTHON, SEGFAULT, "2", "20", TRAIN], self.folder) as job:
             output = job.finish()
             ended = time.time()
-        require(launcher is TORCHRUN or "ffi_call" in output, output)
+        has_stack = re.search(r"#0 \w*strlen.*#\d+ \S*after_step", output, re.DOTALL) is not None
+        require(launcher is TORCHRUN or has_stack, output)
         return ended - float(re.findall(r"segfault at (\S+)", output)[0])
 
     def crash(self) -> Iterator[str]:

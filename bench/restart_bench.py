@@ -30,7 +30,7 @@ PEER = Launcher(
         *(TORCHRUN.flags[0], "--max-restarts=1", *TORCHRUN.flags[1:]),
     ],
 )
-REPETITIONS = 3
+REPETITIONS = 9
 
 
 def await_line(job: Job, pattern: str) -> float:

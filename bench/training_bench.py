@@ -17,6 +17,7 @@ DDP = str(Path("bench/train_ddp.py").resolve())
 DATA = "/usr/share/datasets/fashion-mnist"
 STEPS = "400"
 TURNS = 3
+STALL_TURNS = 9
 
 
 def find(pattern: str, launcher: Launcher, ranks: int, program: list[str], folder: Path) -> float:
@@ -61,13 +62,14 @@ def time_copy(size: int) -> float:
 def stall(folder: Path) -> Iterator[str]:
     every = 100
     (folder / "text").write_text(" ".join(f"w{word}" for word in range(50000)))
-    stalls = []
-    for turn in range(TURNS):
+    turns = []
+    for turn in range(STALL_TURNS):
         saving = ["--checkpoint-dir", f"saved{turn}", "--checkpoint-every", str(every)]
         program = [*TRAIN, "embedding", "--data", "text", "--steps", "1000", *saving]
-        stalls.append(every * find(r"(?m)^rank 0 .* (\S+)$", OURS, 2, program, folder))
-    size = next((folder / "saved0").iterdir()).stat().st_size
-    ours, copy = statistics.median(stalls), 1e3 * time_copy(size)
+        stalled = every * find(r"(?m)^rank 0 .* (\S+)$", OURS, 2, program, folder)
+        size = next((folder / f"saved{turn}").iterdir()).stat().st_size
+        turns.append((stalled, 1e3 * time_copy(size)))
+    ours, copy = map(statistics.median, zip(*turns, strict=True))
     yield (
         f"a checkpoint of {size / 2**20:.0f} MiB stalls training for {ours:.1f} ms; "
         f"one copy of it takes {copy:.1f} ms; {ours / copy:.2f}x (target 1.0)"
