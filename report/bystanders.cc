@@ -64,6 +64,29 @@ Situation SituationOf(const proto::Report& report, const proto::Rank& rank) {
   return situation;
 }
 
+// Whether a stack that it shares is all that tells of its situation.
+bool IsLikeItsSharers(const proto::Rank& rank) {
+  return rank.process().has_same_stack_as_rank() && !rank.process().threads().empty() &&
+         !rank.has_exception() && !rank.has_runtime() && RunningCollective(rank) == nullptr;
+}
+
+Groups GroupBySituation(const proto::Report& report) {
+  Groups groups;
+  // Reading a stack is slow, and thousands of ranks may share one.
+  std::map<int, std::vector<const proto::Rank*>*> groups_of_sharers;
+  for (const proto::Rank* rank : AllRanks(report)) {
+    if (!IsWorthALine(report, *rank)) continue;
+    if (!IsLikeItsSharers(*rank)) {
+      groups[SituationOf(report, *rank)].push_back(rank);
+      continue;
+    }
+    auto*& group = groups_of_sharers[rank->process().same_stack_as_rank()];
+    if (group == nullptr) group = &groups[SituationOf(report, *rank)];
+    group->push_back(rank);
+  }
+  return groups;
+}
+
 // The places of the smaller groups go, but not how they drained.
 Groups MergeSmallGroups(const Groups& groups) {
   std::vector<std::pair<Situation, std::vector<const proto::Rank*>>> sorted(groups.begin(),
@@ -85,12 +108,8 @@ Groups MergeSmallGroups(const Groups& groups) {
 
 std::vector<std::string> DescribeBystanders(const proto::Report& report) {
   if (report.job().still_running()) return {};
-  Groups groups;
-  for (const proto::Rank* rank : AllRanks(report)) {
-    if (IsWorthALine(report, *rank)) groups[SituationOf(report, *rank)].push_back(rank);
-  }
   std::multimap<size_t, std::string, std::greater<>> lines;
-  for (const auto& [situation, ranks] : MergeSmallGroups(groups)) {
+  for (const auto& [situation, ranks] : MergeSmallGroups(GroupBySituation(report))) {
     std::vector<int> numbers;
     for (const proto::Rank* rank : ranks) numbers.push_back(rank->rank());
     const proto::Rank* slowest =

@@ -85,11 +85,16 @@ proto::Report WithoutSharedStacks(const proto::Report& report) {
   if (report.has_silence()) *brief.mutable_silence() = report.silence();
   *brief.mutable_stragglers() = report.stragglers();
   *brief.mutable_same_failures() = report.same_failures();
-  // A node at a time, so that there is never a second copy of all the stacks.
+  // A cleared field keeps its memory, so the stacks that are left out cost no allocations.
+  proto::Node scratch;
   for (const proto::Node& node : report.nodes()) {
-    for (proto::Rank& rank : *(*brief.add_nodes() = node).mutable_ranks()) {
-      if (rank.process().has_same_stack_as_rank()) DropThreads(*rank.mutable_process());
+    scratch = node;
+    for (proto::Rank& rank : *scratch.mutable_ranks()) {
+      if (!rank.process().has_same_stack_as_rank()) continue;
+      rank.mutable_process()->clear_threads();
+      rank.mutable_process()->clear_modules();
     }
+    *brief.add_nodes() = scratch;
   }
   return brief;
 }
