@@ -137,6 +137,25 @@ def test_runs_a_program_built_with_address_sanitizer(space):
     assert job.verdict() == ("CRASH", [0])
 
 
+def test_copies_a_stack_that_address_sanitizer_has_poisoned(space):
+    (space.folder / "asan.c").write_text("""
+        #include <signal.h>
+        // Not abort(): the red zones are cleared before a call that cannot return.
+        void give_up(volatile char* between_red_zones) { raise(SIGABRT); }
+        int main() {
+          volatile char bytes[8];
+          give_up(bytes);
+        }
+    """)
+    build = [COMPILER, "-fsanitize=address", f"-Wl,-rpath,{sys.prefix}/lib", "asan.c"]
+    subprocess.run(build, cwd=space.folder, check=True)
+    # So that the red zones are on the real stack.
+    env = {"ASAN_OPTIONS": "detect_stack_use_after_return=0"}
+    job = space.run("./a.out", env=env).finish(134)
+    assert "AddressSanitizer" not in job.stderr
+    assert "give_up" in job.stderr
+
+
 def signal_in_core(core):
     """The si_signo, si_code and si_addr of a core file's NT_SIGINFO note."""
     data = core.read_bytes()

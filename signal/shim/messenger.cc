@@ -5,7 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -55,12 +57,13 @@ void MakeRoomForDescriptors() {
   }
 }
 
-// The kernel reads the payload, so a bad address is EFAULT and not a second fault.
+// The kernel reads the payload, so a bad address is EFAULT and not a second fault. The call is
+// raw, since a sanitizer's sendmsg ends the program over the red zones in a stack.
 bool Send(int fd, PacketType type, const void* payload, size_t size) {
   PacketPrefix prefix = {.type = type, .address = reinterpret_cast<uintptr_t>(payload)};
   iovec parts[] = {{&prefix, sizeof(prefix)}, {const_cast<void*>(payload), size}};
   const msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-  return TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL)) >= 0;
+  return TEMP_FAILURE_RETRY(syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL)) >= 0;
 }
 
 // The stack and the maps let the agent unwind even where it may not read our memory.
