@@ -66,9 +66,11 @@ def test_thread_pools_work_in_a_warm_rank_and_leave_no_file(space):
         print(torch.get_num_threads(), int(torch.ones(512, 512).abs().sum()))
         print(int((numpy.ones((512, 512)) @ numpy.ones((512, 512)))[0, 0]))
     """)
+    older = set(os.listdir("/dev/shm"))  # Their makers' pids may be reused.
     job = space.run("--preload", "torch", script, env=ACTIVE | {"OMP_NUM_THREADS": 2})
     assert job.finish(0).stdout == f"2 {512 * 512}\n512\n"
     # The server, and all that it forked, have pids between these.
     pids = range(job.pid, int((space.folder / "pid").read_text()) + 1)
-    left = [int(pid) for pid in re.findall(r"__KMP_\D+(\d+)", " ".join(os.listdir("/dev/shm")))]
+    names = " ".join(set(os.listdir("/dev/shm")) - older)
+    left = [int(pid) for pid in re.findall(r"__KMP_\D+(\d+)", names)]
     assert not [pid for pid in left if pid in pids and not proc_file(pid, "stat")]

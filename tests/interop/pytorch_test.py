@@ -49,6 +49,7 @@ def test_a_rank_that_closes_its_group_and_exits_is_blamed_and_not_its_peers(spac
 
 
 def test_a_stopped_job_leaves_no_loader_and_no_shared_memory(space):
+    older = segments()  # Their makers' pids may be reused.
     job = space.run("-n", 2, TRAIN, "--epochs", 1000, "--workers", 2, env=ACTIVE)
     job.expect("step 50")
     pids = job.processes()
@@ -56,7 +57,7 @@ def test_a_stopped_job_leaves_no_loader_and_no_shared_memory(space):
     job.signal(signal.SIGINT)
     assert job.finish(130).verdict() == ("STOPPED", [])
     assert "rankwatch: the job was stopped by SIGINT" in job.stderr
-    assert not [name for name in segments() if any(f"_{pid}_" in name for pid in pids)]
+    assert not [name for name in segments() - older if any(f"_{pid}_" in name for pid in pids)]
 
 
 def test_ranks_get_the_variables_and_the_logs_that_torchrun_gives(space):
