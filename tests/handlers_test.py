@@ -119,6 +119,11 @@ def test_keeps_the_users_own_preloads(space):
     assert "librankwatch_shim.so" in job.stdout
 
 
+def build_with_address_sanitizer(space, source):
+    build = [COMPILER, "-fsanitize=address", "-pthread", f"-Wl,-rpath,{sys.prefix}/lib", source]
+    subprocess.run(build, cwd=space.folder, check=True)
+
+
 def test_runs_a_program_built_with_address_sanitizer(space):
     (space.folder / "asan.c").write_text("""
         #include <pthread.h>
@@ -129,8 +134,7 @@ def test_runs_a_program_built_with_address_sanitizer(space):
           pthread_join(thread, 0);
           return argc > 1 ? *(volatile int*)0 : 0;
         }""")
-    build = [COMPILER, "-fsanitize=address", "-pthread", f"-Wl,-rpath,{sys.prefix}/lib", "asan.c"]
-    subprocess.run(build, cwd=space.folder, check=True)
+    build_with_address_sanitizer(space, "asan.c")
     space.run("./a.out").finish(0)
     job = space.run("./a.out", "crash").finish(1)
     assert "AddressSanitizer: SEGV" in job.stderr
@@ -147,8 +151,7 @@ def test_copies_a_stack_that_address_sanitizer_has_poisoned(space):
           give_up(bytes);
         }
     """)
-    build = [COMPILER, "-fsanitize=address", f"-Wl,-rpath,{sys.prefix}/lib", "asan.c"]
-    subprocess.run(build, cwd=space.folder, check=True)
+    build_with_address_sanitizer(space, "asan.c")
     # So that the red zones are on the real stack.
     env = {"ASAN_OPTIONS": "detect_stack_use_after_return=0"}
     job = space.run("./a.out", env=env).finish(134)

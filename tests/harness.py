@@ -29,6 +29,10 @@ def wait_until(condition, what):
     return result
 
 
+def shared_memory_names():
+    return set(os.listdir("/dev/shm"))
+
+
 def proc_file(pid, name):
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes()

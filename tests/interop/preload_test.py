@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from tests.harness import assert_in_order, proc_file, python_calls
+from tests.harness import assert_in_order, proc_file, python_calls, shared_memory_names
 
 INTEROP = Path(os.environ["RANKWATCH_INTEROP_PREFIX"])
 ACTIVE = {"PATH": f"{INTEROP}/bin:/usr/bin:/bin"}
@@ -66,11 +66,11 @@ def test_thread_pools_work_in_a_warm_rank_and_leave_no_file(space):
         print(torch.get_num_threads(), int(torch.ones(512, 512).abs().sum()))
         print(int((numpy.ones((512, 512)) @ numpy.ones((512, 512)))[0, 0]))
     """)
-    older = set(os.listdir("/dev/shm"))  # Their makers' pids may be reused.
+    older = shared_memory_names()  # Their makers' pids may be reused.
     job = space.run("--preload", "torch", script, env=ACTIVE | {"OMP_NUM_THREADS": 2})
     assert job.finish(0).stdout == f"2 {512 * 512}\n512\n"
     # The server, and all that it forked, have pids between these.
     pids = range(job.pid, int((space.folder / "pid").read_text()) + 1)
-    names = " ".join(set(os.listdir("/dev/shm")) - older)
+    names = " ".join(shared_memory_names() - older)
     left = [int(pid) for pid in re.findall(r"__KMP_\D+(\d+)", names)]
     assert not [pid for pid in left if pid in pids and not proc_file(pid, "stat")]

@@ -6,16 +6,12 @@ import re
 import signal
 from pathlib import Path
 
-from tests.harness import ROOT, assert_in_order, functions
+from tests.harness import ROOT, assert_in_order, functions, shared_memory_names
 
 INTEROP = Path(os.environ["RANKWATCH_INTEROP_PREFIX"])
 ACTIVE = {"PATH": f"{INTEROP}/bin:/usr/bin:/bin"}
 TRAIN = ROOT / "examples/fashion_mnist_ddp.py"
 SEGFAULT = ROOT / "examples/segfault_at_step.py"
-
-
-def segments():
-    return set(os.listdir("/dev/shm"))
 
 
 def test_a_segfault_is_reported_and_the_restarted_job_trains(space):
@@ -49,7 +45,7 @@ def test_a_rank_that_closes_its_group_and_exits_is_blamed_and_not_its_peers(spac
 
 
 def test_a_stopped_job_leaves_no_loader_and_no_shared_memory(space):
-    older = segments()  # Their makers' pids may be reused.
+    older = shared_memory_names()  # Their makers' pids may be reused.
     job = space.run("-n", 2, TRAIN, "--epochs", 1000, "--workers", 2, env=ACTIVE)
     job.expect("step 50")
     pids = job.processes()
@@ -57,7 +53,8 @@ def test_a_stopped_job_leaves_no_loader_and_no_shared_memory(space):
     job.signal(signal.SIGINT)
     assert job.finish(130).verdict() == ("STOPPED", [])
     assert "rankwatch: the job was stopped by SIGINT" in job.stderr
-    assert not [name for name in segments() - older if any(f"_{pid}_" in name for pid in pids)]
+    left = shared_memory_names() - older
+    assert not [name for name in left if any(f"_{pid}_" in name for pid in pids)]
 
 
 def test_ranks_get_the_variables_and_the_logs_that_torchrun_gives(space):

@@ -14,7 +14,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harness import SANITIZED, proc_file, wait_until
+from tests.harness import SANITIZED, proc_file, shared_memory_names, wait_until
 from tests.recovery.chaos import RANKS, Chaos, Training, children
 from tests.training.runs import names_in
 
@@ -54,14 +54,12 @@ def measure(chaos):
 
 def own_segments(job, older):
     pids = {str(event.get("pid")) for event in job.first.events()}
-    return [
-        name for name in set(os.listdir("/dev/shm")) - older if pids & set(re.findall(r"\d+", name))
-    ]
+    return [name for name in shared_memory_names() - older if pids & set(re.findall(r"\d+", name))]
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_soak(space, nodes):
-    older_segments = set(os.listdir("/dev/shm"))  # A long run reuses their makers' pids.
+    older_segments = shared_memory_names()  # A long run reuses their makers' pids.
     saving = ["--checkpoint-dir", "saved", "--checkpoint-every", 3]
     job = Training(space, nodes, "--steps", 10**9, *saving)
     chaos = Chaos(job, random.Random(f"{SEED} {nodes}"), space.folder / "saved")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.backends import SCENARIOS, assert_drained, kill, on, on_all, pid_of, returned
-from tests.harness import proc_file, wait_until
+from tests.harness import proc_file, shared_memory_names, wait_until
 
 KILLED = "ABORTED: rank 3 was killed by SIGKILL"
 PLACES = ["stream", "blocking", "event", "copy", "receive", "group", "leave", "check", "queue"]
@@ -19,7 +19,7 @@ REAL_SEGFAULTS = {"ASAN_OPTIONS": "detect_leaks=0:detect_container_overflow=0:ha
 @on_all
 @pytest.mark.parametrize("place", [*PLACES, "two_groups", "threads"])
 def test_survivors_return_aborted_wherever_they_were_waiting(backend, place):
-    shared_files = set(os.listdir("/dev/shm"))
+    shared_files = shared_memory_names()
     job = backend.start("wait", place)
     kill(job, 3)
     job.finish(137)
@@ -30,9 +30,7 @@ def test_survivors_return_aborted_wherever_they_were_waiting(backend, place):
     if backend.is_simulated:
         assert len(backend.logged("aborted")) == 3 * 2
     assert not [
-        name
-        for name in set(os.listdir("/dev/shm")) - shared_files
-        if re.match("rankwatch|nccl|uc", name)
+        name for name in shared_memory_names() - shared_files if re.match("rankwatch|nccl|uc", name)
     ]
 
 
