@@ -51,13 +51,14 @@ def proto_cc_library(name, src, deps = [], grpc = False, **kwargs):
         **kwargs
     )
 
-def cc_unit(name, deps = [], test_deps = [], **kwargs):
+def cc_unit(name, deps = [], test_deps = [], test_tags = [], **kwargs):
     """The library of NAME.h and NAME.cc, and the test of NAME_test.cc if that exists.
 
     Args:
       name: the stem of the files.
       deps: the library's dependencies.
       test_deps: what the test needs besides the library.
+      test_tags: the test's tags.
       **kwargs: passed to the cc_library.
     """
     native.cc_library(
@@ -72,6 +73,7 @@ def cc_unit(name, deps = [], test_deps = [], **kwargs):
             name = name + "_test",
             size = "small",
             srcs = [name + "_test.cc"],
+            tags = test_tags,
             deps = [name, "@conda//:gtest_main"] + test_deps,
         )
 

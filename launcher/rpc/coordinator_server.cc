@@ -98,8 +98,8 @@ class GrpcServer final : public CoordinatorServer, private proto::Coordinator::C
                                static_cast<int>(ToMilliseconds(kHandshakeTimeout)));
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);  // As on the other side.
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    // Each of thousands of connections keeps a buffer of these sizes.
-    builder.AddChannelArgument(GRPC_ARG_TSI_MAX_FRAME_SIZE, 1024);
+    // Each of thousands of connections keeps a buffer of this size. Leave TLS's frames large: below
+    // 8 KiB, gRPC sends stray bytes after any write that is a whole number of them.
     builder.AddChannelArgument(GRPC_ARG_TCP_READ_CHUNK_SIZE, 1024);
     builder.RegisterService(static_cast<proto::Coordinator::CallbackService*>(this));
     builder.RegisterService(static_cast<proto::Broker::CallbackService*>(&rank_services_));
