@@ -4,33 +4,20 @@
 #include <utility>
 
 #include <fcntl.h>
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "base/log.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "base/threads.h"
 #include "base/version.h"
-#include "launcher/cluster/token.h"
 #include "launcher/coordinator/run_settings.h"
 #include "launcher/election/quorum.h"
 #include "launcher/host/network.h"
-#include "launcher/rpc/peer_acceptor.h"
 #include "launcher/rpc/rpc_log.h"
 #include "report/secrets/redactor.h"
 
 namespace rankwatch {
 namespace {
-
-constexpr Duration kLookUpTimeout = 20s;
-constexpr Duration kShortestRetryPause = 50ms;
-constexpr Duration kLongestRetryPause = 1s;
-constexpr Duration kNoticeDelay = 2s;
-constexpr Duration kFolderTimeout = 10s;
-constexpr Duration kFinalStepTimeout = 2s;
 
 Cluster ClusterOf(const JobSpec& spec) {
   return spec.cluster.value_or(
@@ -72,16 +59,6 @@ Coordinator::Options CoordinatorOptions(const JobSpec& spec, const proto::Job& j
   return options;
 }
 
-// gRPC's own account of a failure runs to several lines.
-std::string Shorten(std::string_view message) {
-  for (const char* cause : {"Connection refused", "No route to host", "Network is unreachable",
-                            "timed out", "Connection reset"}) {
-    if (absl::StrContains(message, cause)) return cause;
-  }
-  return absl::StrContains(message, "andshake") ? "what listens there is no rankwatch"
-                                                : "no connection";
-}
-
 }  // namespace
 
 proto::Job DescribeJob(const AgentContext& context) {
@@ -107,47 +84,16 @@ absl::Status CoordinatorConnection::Start() {
     return absl::OkStatus();
   }
   RW_ASSIGN_OR_RETURN(credentials_, DeriveCredentials(spec.cluster->token));
-  const auto look_up_own_name = [name = spec.host_name] { return Resolve(name); };
-  next_try_ = context_.loop.Offload<std::vector<std::string>>(
-      "rw-own-name", look_up_own_name, kLookUpTimeout, [this](auto addresses) {
-        own_names_addresses_ = addresses.value_or(std::vector<std::string>());
-        if (context_.spec.cluster->is_host != true) return LookUp();
-        absl::StatusOr<UniqueFd> listener = Listen();
-        if (listener.ok()) return HostCluster(*std::move(listener));
-        handlers_.on_lost(
-            absl::StrCat(listener.status().message(),
-                         "; give the job another port, or each node a --node-rank of its own"));
-      });
+  search_.emplace(
+      context_, credentials_,
+      CoordinatorSearch::Handlers{.host = std::bind_front(&CoordinatorConnection::Host, this),
+                                  .dial = std::bind_front(&CoordinatorConnection::Dial, this),
+                                  .give_up = handlers_.on_lost});
   return absl::OkStatus();
 }
 
-void CoordinatorConnection::HostCluster(UniqueFd listener) {
-  using Offer = std::pair<std::filesystem::path, std::vector<Credentials>>;
-  const auto offer_token = [cluster = *context_.spec.cluster, log_dir = context_.spec.log_dir] {
-    const auto token =
-        cluster.uses_folder_token ? MakeFolderToken(log_dir, cluster.port) : std::nullopt;
-    if (!token) return Offer();
-    const absl::StatusOr<Credentials> identity = DeriveCredentials(token->value, kFolderTlsName);
-    return Offer(token->path, identity.ok() ? std::vector{*identity} : std::vector<Credentials>());
-  };
-  next_try_ = context_.loop.Offload<Offer>(
-      "rw-put-token", offer_token, kFolderTimeout,
-      [this,
-       listener = std::make_shared<UniqueFd>(std::move(listener))](std::optional<Offer> offer) {
-        auto [path, identities] = offer.value_or(Offer());
-        folder_token_ = path;
-        identities.insert(identities.begin(), credentials_);
-        if (const absl::Status status = Host(std::move(*listener), std::move(identities));
-            !status.ok())
-          handlers_.on_lost(std::string(status.message()));
-      });
-}
-
 void CoordinatorConnection::WithdrawToken() {
-  if (folder_token_.empty()) return;
-  DetachedTask("rw-token", [path = folder_token_] { unlink(path.c_str()); })
-      .Wait(kFinalStepTimeout)
-      .IgnoreError();
+  if (search_) search_->WithdrawToken();
 }
 
 absl::Status CoordinatorConnection::Host(UniqueFd listener, std::vector<Credentials> identities) {
@@ -182,23 +128,6 @@ void CoordinatorConnection::JoinAsHost(const std::string& run_folder) {
   host_->Open(run_folder);
 }
 
-void CoordinatorConnection::LookUp() {
-  next_try_ = context_.loop.Offload<std::vector<std::string>>(
-      "rw-resolve", [host = context_.spec.cluster->host] { return Resolve(host); }, kLookUpTimeout,
-      [this](auto addresses) { OnLookedUp(addresses.value_or(std::vector<std::string>())); });
-}
-
-void CoordinatorConnection::OnLookedUp(std::vector<std::string> addresses) {
-  if (addresses.empty()) return TryAgain("its name does not resolve");
-  if (!context_.spec.cluster->is_host && !has_first_port_ &&
-      std::ranges::any_of(addresses, IsOwnAddress)) {
-    if (absl::StatusOr<UniqueFd> listener = Listen(); listener.ok())
-      return HostCluster(*std::move(listener));
-  }
-  untried_addresses_.assign(addresses.rbegin(), addresses.rend() - 1);
-  Dial(addresses.front(), credentials_);
-}
-
 void CoordinatorConnection::Dial(const std::string& address, const Credentials& credentials) {
   dialled_as_ = credentials;
   OpenStandby();
@@ -224,70 +153,6 @@ void CoordinatorConnection::Connect(const proto::Endpoint& endpoint, bool with_b
   Send(std::move(join));
   StartHeartbeat();
   if (with_ballot) heartbeat_->BeatFromNow();
-}
-
-// Only now is the log folder read: the coordinator has answered, so its token is there by now.
-void CoordinatorConnection::TryNextToken() {
-  const Cluster& cluster = *context_.spec.cluster;
-  if (cluster.uses_folder_token && !untried_tokens_) {
-    next_try_ = context_.loop.Offload<std::vector<std::string>>(
-        "rw-get-tokens",
-        [log_dir = context_.spec.log_dir, port = cluster.port] {
-          return FindFolderTokens(log_dir, port);
-        },
-        kFolderTimeout,
-        [this](auto tokens) {
-          untried_tokens_ = tokens.value_or(std::vector<std::string>());
-          TryNextToken();
-        });
-    return;
-  }
-  if (!untried_tokens_ || untried_tokens_->empty()) return GiveUpOnTokens();
-  const absl::StatusOr<Credentials> identity =
-      DeriveCredentials(untried_tokens_->back(), kFolderTlsName);
-  untried_tokens_->pop_back();
-  identity.ok() ? Dial(address_, *identity) : GiveUpOnTokens();
-}
-
-void CoordinatorConnection::GiveUpOnTokens() {
-  const Cluster& cluster = *context_.spec.cluster;
-  const auto tell_coordinator = [address = address_, port = cluster.port] {
-    SendOnce(address, port, kTokenDiffers);
-    return true;
-  };
-  next_try_ = context_.loop.Offload<bool>(
-      "rw-refusal", tell_coordinator, kFinalStepTimeout, [this, &cluster](auto) {
-        handlers_.on_lost(
-            absl::StrCat(DescribeRefusal(), "its token differs from ours; ", cluster.token_hint));
-      });
-}
-
-std::string CoordinatorConnection::DescribeRefusal() const {
-  const Cluster& cluster = *context_.spec.cluster;
-  return absl::StrCat("the coordinator at ", JoinHostAndPort(cluster.host, cluster.port),
-                      " refused this node: ");
-}
-
-void CoordinatorConnection::TryAgain(const std::string& why) {
-  untried_tokens_.reset();
-  const Cluster& cluster = *context_.spec.cluster;
-  const Duration waited = Clock::now() - start_;
-  const std::string subject = absl::StrCat("the coordinator on node 0 at ",
-                                           JoinHostAndPort(cluster.host, cluster.port), ": ", why);
-  if (waited >= cluster.join_timeout) {
-    return handlers_.on_lost(absl::StrCat(
-        "gave up waiting after ", FormatMilliseconds(ToMilliseconds(cluster.join_timeout)), " for ",
-        subject, "; check that it was started, and that this is its address"));
-  }
-  if (!untried_addresses_.empty()) {
-    const std::string address = std::move(untried_addresses_.back());
-    untried_addresses_.pop_back();
-    return Dial(address, credentials_);
-  }
-  if (waited >= kNoticeDelay && !std::exchange(told_of_wait_, true))
-    context_.console.Say("waiting for " + subject);
-  next_try_ = context_.loop.After(std::clamp(waited / 8, kShortestRetryPause, kLongestRetryPause),
-                                  [this] { LookUp(); });
 }
 
 CoordinatorClient::Handlers CoordinatorConnection::LinkHandlers() {
@@ -444,7 +309,6 @@ void CoordinatorConnection::OnEnded(const absl::Status& status) {
   LogInfo("the connection to the coordinator ended: ", status.ToString());
   link_ = nullptr;
   heartbeat_.reset();
-  const JobSpec& spec = context_.spec;
   if (redirect_) return FollowRedirect(*std::exchange(redirect_, std::nullopt));
   voter_.OnDisconnected(timed_out_, NodeTimeout(), Clock::now());
   if (why_electing_) {
@@ -455,23 +319,8 @@ void CoordinatorConnection::OnEnded(const absl::Status& status) {
     return handlers_.on_lost(*why_electing_);
   }
   if (welcome_) return OnCoordinatorLost();
-  if (!spec.cluster || host_ != nullptr) return handlers_.on_lost(std::string(status.message()));
-  const std::string refused = DescribeRefusal();
-  if (absl::StrContains(status.message(), "certificate verify failed")) return TryNextToken();
-  if (absl::IsUnavailable(status) || absl::IsCancelled(status))
-    return TryAgain(Shorten(status.message()));
-  // After a reboot, this node's earlier self counts as a member until it has been silent for long.
-  if (absl::IsAlreadyExists(status) && !first_conflict_) {
-    first_conflict_ = Clock::now();
-    context_.console.Say(
-        absl::StrCat(refused, status.message(), "; trying again in case that one is dead"));
-    told_of_wait_ = true;
-  }
-  if (absl::IsAlreadyExists(status) &&
-      Clock::now() - *first_conflict_ < spec.cluster->node_timeout + kNoticeDelay) {
-    return TryAgain(std::string(status.message()));
-  }
-  handlers_.on_lost(absl::StrCat(refused, status.message()));
+  if (!search_ || host_ != nullptr) return handlers_.on_lost(std::string(status.message()));
+  search_->OnDialFailed(address_, status);
 }
 
 void CoordinatorConnection::StartHeartbeat() {
@@ -500,13 +349,10 @@ std::string CoordinatorConnection::target() const {
 // Gloo announces the address of this host's name, and falls back to the loopback.
 std::string CoordinatorConnection::InterfaceForGloo(const std::string& master_addr) const {
   const std::string& own = own_address_.empty() ? master_addr : own_address_;
-  const auto is_usable = [](const std::string& address) {
-    return !IsLoopback(address) && IsOwnAddress(address);
-  };
-  if (!context_.spec.cluster || IsLoopback(own) ||
-      (!own_names_addresses_.empty() && is_usable(own_names_addresses_.front())))
-    return "";
-  return InterfaceOf(own);
+  if (!search_ || IsLoopback(own)) return "";
+  const std::string& named = search_->address_of_own_name();
+  const bool is_usable = !named.empty() && !IsLoopback(named) && IsOwnAddress(named);
+  return is_usable ? "" : InterfaceOf(own);
 }
 
 void CoordinatorConnection::HangUp() {

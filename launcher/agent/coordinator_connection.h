@@ -1,7 +1,6 @@
 #ifndef RANKWATCH_LAUNCHER_AGENT_COORDINATOR_CONNECTION_H_
 #define RANKWATCH_LAUNCHER_AGENT_COORDINATOR_CONNECTION_H_
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,8 +8,8 @@
 #include <vector>
 
 #include "launcher/agent/agent_context.h"
+#include "launcher/agent/coordinator_search.h"
 #include "launcher/election/voter.h"
-#include "launcher/host/network.h"
 #include "launcher/rpc/announcer.h"
 #include "launcher/rpc/coordinator_server.h"
 #include "launcher/rpc/heartbeat.h"
@@ -86,7 +85,6 @@ class CoordinatorConnection {
   void WhenSafeToExit(std::function<void()> done);
 
  private:
-  void HostCluster(UniqueFd listener);
   absl::Status Host(UniqueFd listener, std::vector<Credentials> identities);
   absl::Status StartServer(CoordinatorServer::Options options);
   void OpenStandby();
@@ -98,15 +96,7 @@ class CoordinatorConnection {
   void Announce(int64_t term);
   Duration NodeTimeout() const;
   void Connect(const proto::Endpoint& endpoint, bool with_ballot);
-  // At all addresses, as torchrun does: what is `localhost` here has another name elsewhere.
-  absl::StatusOr<UniqueFd> Listen() const { return ListenOn(context_.spec.cluster->port); }
-  void LookUp();
-  void OnLookedUp(std::vector<std::string> addresses);
   void Dial(const std::string& address, const Credentials& credentials);
-  void TryNextToken();
-  void GiveUpOnTokens();
-  std::string DescribeRefusal() const;
-  void TryAgain(const std::string& why);
   CoordinatorClient::Handlers LinkHandlers();
   proto::AgentMessage MakeJoin(const std::string& dialled_address) const;
   void OnMessage(proto::CoordinatorMessage message);
@@ -115,28 +105,21 @@ class CoordinatorConnection {
 
   const AgentContext& context_;
   const Handlers handlers_;
-  const TimePoint start_ = Clock::now();
   Credentials credentials_;
+  std::optional<CoordinatorSearch> search_;  // In a cluster.
   std::vector<Credentials> hosted_as_;
   CoordinatorServer* host_ = nullptr;
   RelayServer* relay_ = nullptr;
   CoordinatorClient* link_ = nullptr;
   std::shared_ptr<grpc::Channel> channel_;
-  std::filesystem::path folder_token_;
   std::string address_;  // The last that was dialled, as are the next two.
   int port_ = 0;
   Credentials dialled_as_;
   std::string own_address_;  // As the first coordinator that it reached saw it.
-  std::optional<std::vector<std::string>> untried_tokens_;
-  std::vector<std::string> untried_addresses_;
-  std::vector<std::string> own_names_addresses_;
   std::optional<proto::Welcome> welcome_;
-  std::optional<TimePoint> first_conflict_;
-  bool told_of_wait_ = false;
   std::optional<Heartbeat> heartbeat_;
   bool timed_out_ = false;
-  TimePoint last_heard_ = start_;
-  Subscription next_try_;
+  TimePoint last_heard_ = Clock::now();
 
   Voter voter_;
   UniqueFd standby_;  // Those who come here wait, unanswered, until this node stands.
