@@ -5,6 +5,7 @@
 #include <ranges>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -13,6 +14,7 @@
 #include "report/lookup.h"
 #include "report/render/bystanders.h"
 #include "report/stacks/stack_text.h"
+#include "report/verdict/verdict_text.h"
 #include "report/verdict/wait_detection.h"
 
 namespace rankwatch {
@@ -161,10 +163,7 @@ Lines LastStdout(const proto::Report& report) {
     return {};
   }
   const std::string& line = *culprit->stdout_tail().rbegin();
-  const auto has_it = [start = " last wrote: " + line.substr(0, 40)](const std::string& evidence) {
-    return evidence.find(start) != std::string::npos;
-  };
-  if (std::ranges::any_of(report.verdict().evidence(), has_it)) return {};
+  if (absl::c_linear_search(report.verdict().evidence(), QuoteLastLine(*culprit, line))) return {};
   return {absl::StrCat("last stdout of rank ", culprit->rank(), ": ", line)};
 }
 

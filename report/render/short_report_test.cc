@@ -10,6 +10,25 @@
 namespace rankwatch {
 namespace {
 
+TEST(ShortReportTest, ShowsTheCulpritsLastStdoutOnce) {
+  auto report = ParseText<proto::Report>(R"pb(
+    nodes {
+      ranks {
+        stdout_tail: "loading shard 7"
+        exception {
+          type: "KeyError"
+
+        }
+      }
+    }
+    verdict { first_rank: 0 }
+  )pb");
+  EXPECT_THAT(RenderShortReport(report, {}),
+              testing::HasSubstr("last stdout of rank 0: loading shard 7"));
+  report.mutable_verdict()->add_evidence("rank 0 last wrote: loading shard 7");
+  EXPECT_THAT(RenderShortReport(report, {}), testing::Not(testing::HasSubstr("last stdout")));
+}
+
 TEST(ShortReportTest, FitsOneScreenWhenAThousandRanksAllDiffer) {
   proto::Report report;
   proto::Node& node = *report.add_nodes();

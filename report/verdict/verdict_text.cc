@@ -163,9 +163,7 @@ void QuoteLastOutput(const proto::Report& report, const Blame& blame, proto::Ver
   const bool is_own = !culprit.has_failed_at_ms() && DeadThread(culprit) == nullptr;
   for (const std::string& line :
        {is_own ? last(culprit.stderr_tail()) : "", last(culprit.stdout_tail())}) {
-    if (!common.contains(line))
-      verdict.add_evidence(
-          absl::StrCat("rank ", culprit.rank(), " last wrote: ", Ellipsize(line, kLongestMessage)));
+    if (!common.contains(line)) verdict.add_evidence(QuoteLastLine(culprit, line));
   }
   if (culprit.probe().has_handling() && HiddenException(culprit) != nullptr) {
     verdict.add_evidence(
@@ -175,6 +173,10 @@ void QuoteLastOutput(const proto::Report& report, const Blame& blame, proto::Ver
 }
 
 }  // namespace
+
+std::string QuoteLastLine(const proto::Rank& rank, const std::string& line) {
+  return absl::StrCat("rank ", rank.rank(), " last wrote: ", Ellipsize(line, kLongestMessage));
+}
 
 void DescribeStop(const proto::Report& report, const Blame& blame, proto::Verdict& verdict) {
   const proto::Signal& signal = *blame.stop_signal;

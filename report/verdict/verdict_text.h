@@ -1,10 +1,15 @@
 #ifndef RANKWATCH_REPORT_VERDICT_VERDICT_TEXT_H_
 #define RANKWATCH_REPORT_VERDICT_VERDICT_TEXT_H_
 
+#include <string>
+
 #include "proto/report.pb.h"
 #include "report/verdict/blame.h"
 
 namespace rankwatch {
+
+// A line of the rank's output, as it stands in the evidence.
+std::string QuoteLastLine(const proto::Rank& rank, const std::string& line);
 
 // The words for each rule of rules.h, as Rule::describe.
 
