@@ -6,6 +6,8 @@ batches again. That puts shuffling, worker processes and read-ahead where they w
 
 from __future__ import annotations
 
+import functools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,12 +30,21 @@ class DataPosition:
 
     def __init__(self, loaders: list[Any], keep_state: bool = False) -> None:
         self.used = 0
+        self._outermost = loaders
         self._stateful = loaders if keep_state else []
         self._loaders, self._generators = _find_parts(loaders)
         self._had_workers = [getattr(each, "_iterator", None) is not None for each in self._loaders]
         # Random states: before the iterator was made, and before some fetches, by their numbers.
         self._at_start = randomness.capture(self._generators)
         self._before: dict[int, bytes] = {}
+
+    @functools.cached_property
+    def length(self) -> float:
+        """The first loader's batches, or infinity if it cannot tell."""
+        try:
+            return len(self._outermost[0])
+        except (TypeError, AttributeError, NotImplementedError):
+            return math.inf
 
     def before_fetch(self, session: Session) -> None:
         """The first fetch may shuffle, and the last before a snapshot may read ahead."""

@@ -182,14 +182,10 @@ class _Run:
             session.announce(snapshot)
             self._last_step = step
         # It asks in vain at the end of a stream, and in version 4 at the end of a resumed epoch.
-        elif step != self._last_step and not self._is_epoch_over(data):
+        elif step != self._last_step and data.used < data.length:
             session.tick(step, data.used, self._describe_position)
             self._last_step = step
         return original(self._counted(data, batches), count, *arguments, **keywords)
-
-    def _is_epoch_over(self, data: DataPosition) -> bool:
-        loader = self._trainer.callback_handler.train_dataloader
-        return bool(self._module.has_length(loader)) and data.used >= len(loader)
 
     def _counted(self, data: DataPosition, batches: Any) -> Any:
         def fetch() -> Any:

@@ -146,11 +146,12 @@ class Loops:
             )
         else:
             batches = iter(loader)
-        self._skipped, length = data.used, _length_of(loader)
+        self._skipped = data.used
         while True:
             if self._resuming:
                 self._arrive(session)
-            elif data.used != length:  # Code after a loop may need what its last round has set.
+            # Code after a loop may need what its last round has set.
+            elif data.used != data.length:
                 self._tick(session)
             data.before_fetch(session)
             try:
@@ -195,13 +196,6 @@ class Loops:
         """An optimizer's own count may begin again after a resume."""
         if steps := sys.modules.get("rankwatch_probe.steps"):
             steps.begin(steps_done + 1, steps.ENGINE)
-
-
-def _length_of(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except (TypeError, NotImplementedError):
-        return None
 
 
 def _describe(objects: dict[str, Any]) -> tuple[str, list[tuple[int, int]]]:
