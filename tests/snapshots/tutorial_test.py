@@ -18,7 +18,10 @@ def test_each_command_prints_what_the_tutorial_shows(space):
     for command, shown in commands:
         env = ACTIVE | {"HOME": space.folder}
         job = space.rankwatch(*shlex.split(command), env=env, stderr=subprocess.STDOUT)
-        output = job.finish(job.process.wait(3 * TIMEOUT)).stdout
+        status = job.process.wait(3 * TIMEOUT)
+        output = job.finish(status).stdout
+        is_failed_run = command.startswith("run ") and "digest of the weights" not in shown
+        assert (status != 0) == is_failed_run, output
         for line in shown.splitlines():
             pattern = ".*".join(map(re.escape, line.split("…")))
             assert re.search(f"(?m)^{pattern}$", output), f"no {line!r} in:\n{output}"
