@@ -58,15 +58,8 @@ def test_a_bundle_has_each_nodes_log_without_secrets(space):
 
 
 def test_a_rank_that_links_the_runtime_logs_only_if_asked(space):
-    words = [
-        "-n",
-        2,
-        "--inject",
-        "segv:rank=1,step=5",
-        TRAIN,
-        "embedding",
-    ]
-    assert not list(space.run(*words).finish(139).run_folder.glob("attempt_0/*/debug.log"))
-    job = space.run(*words, env={"RANKWATCH_LOG_LEVEL": "info"}).finish(139)
+    words = ["-n", 2, "--inject", "kill:rank=1,step=5", TRAIN, "embedding"]
+    assert not list(space.run(*words).finish(137).run_folder.glob("attempt_0/*/debug.log"))
+    job = space.run(*words, env={"RANKWATCH_LOG_LEVEL": "info"}).finish(137)
     log = (job.run_folder / "attempt_0/0/debug.log").read_text()
-    assert re.search("(?s)joining as rank 0 of 2.*aborting: rank 1 crashed.*drained", log), log
+    assert re.search("(?s)joining as rank 0 of 2.*aborting: rank 1 was killed.*drained", log), log

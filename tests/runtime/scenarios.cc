@@ -177,7 +177,7 @@ absl::Status LeaveToStatics(const Scene& scene) {
   static const Buffer buffer = *scene.job.device().Allocate(64);
   static const std::unique_ptr<Event> event = *scene.job.stream().Record();
   (scene.argument == "early" ? early_static : late_static) = std::move(scene.owner);
-  return absl::OkStatus();
+  return scene.job.stream().Synchronize();  // Or the GPU may still be busy with the event.
 }
 
 absl::Status Fork(const Scene& scene) {
