@@ -58,7 +58,7 @@ def own_segments(job, older):
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
-def test_soak(space, nodes):
+def test_soak(space, capsys, nodes):
     older_segments = shared_memory_names()  # A long run reuses their makers' pids.
     saving = ["--checkpoint-dir", "saved", "--checkpoint-every", 3]
     job = Training(space, nodes, "--steps", 10**9, *saving)
@@ -71,11 +71,12 @@ def test_soak(space, nodes):
     while chaos.fault_count < FAULTS // 2 - 1:
         chaos.strike()
     last_descriptors, last_memory = measure(chaos)
-    print(
-        f"{chaos.fault_count} faults in {chaos.attempt} attempts on {nodes} node(s):",
-        dict(Counter(word for s in chaos.strikes for fault in s.faults for word in fault[:2])),
-        f"descriptors {descriptors} to {last_descriptors}, KiB {memory} to {last_memory}",
-    )
+    with capsys.disabled():  # The benchmarks quote this.
+        print(
+            f"{chaos.fault_count} faults in {chaos.attempt} attempts on {nodes} node(s):",
+            dict(Counter(word for s in chaos.strikes for fault in s.faults for word in fault[:2])),
+            f"descriptors {descriptors} to {last_descriptors}, KiB {memory} to {last_memory}",
+        )
 
     wrong = [
         (strike, verdict)
