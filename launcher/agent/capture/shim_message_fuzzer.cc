@@ -30,7 +30,7 @@ void Fuzz(std::string_view input) {
   CHECK_LE(snapshot.maps().size(), shim::kMaxMapsBytes);
   CHECK_LE(snapshot.abort_message().size(), shim::kMaxPayloadBytes);
   if (progress != Progress::kComplete) return;
-  CHECK(message.event <= shim::Event::kRecovered);
+  CHECK(message.event <= shim::Event::kNestedLauncher);
   CHECK(snapshot.signal().number() >= 0 && snapshot.signal().number() < NSIG);
   CHECK_EQ(snapshot.registers_size(), NGREG);
   CHECK_EQ((snapshot.thread_name() + snapshot.abort_message()).find('\0'), std::string::npos);
