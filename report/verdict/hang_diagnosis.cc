@@ -153,14 +153,17 @@ void BlameAmongTheWaiting(const Ranks& waiting, const Ranks& on_gpus, const Shar
 // A program may do all its work inside an `except`, so this counts only for a rank that stands out.
 std::vector<int> FindRaised(const proto::Report& report, const std::map<RankState, Ranks>& that_are,
                             bool calls_conflict) {
+  // The text looks the exception up by the rank's number, which damaged evidence may repeat.
+  const auto has_raised = [&](const proto::Rank* rank) {
+    return HiddenException(*rank) != nullptr && FindRank(report, rank->rank()) == rank;
+  };
   Ranks raised;
   for (const auto& [state, ranks] : that_are) {
     if (state != RankState::kStuck && state != RankState::kFinished &&
         (state != RankState::kWaiting || !calls_conflict)) {
       continue;
     }
-    std::ranges::copy_if(ranks, std::back_inserter(raised),
-                         [](const proto::Rank* rank) { return HiddenException(*rank) != nullptr; });
+    std::ranges::copy_if(ranks, std::back_inserter(raised), has_raised);
   }
   return raised.size() < AllRanks(report).size() ? Numbers(raised) : std::vector<int>();
 }

@@ -31,6 +31,7 @@ Blame BlameRanks(const proto::Report& report, Verdict::Kind kind, std::vector<in
       if (blame.culprits.empty() || rank.rank() != blame.culprits.front()) continue;
       blame.node = &node;
       blame.first = &rank;
+      return blame;
     }
   }
   return blame;
