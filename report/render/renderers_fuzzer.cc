@@ -95,6 +95,8 @@ class Recipe {
         return put(&Reflection::AddUInt32, &Reflection::SetUInt32, static_cast<uint32_t>(Number()));
       case FieldDescriptor::CPPTYPE_INT64:
         return put(&Reflection::AddInt64, &Reflection::SetInt64, Number());
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        return put(&Reflection::AddDouble, &Reflection::SetDouble, static_cast<double>(Number()));
       default:
         return put(&Reflection::AddUInt64, &Reflection::SetUInt64, static_cast<uint64_t>(Number()));
     }
@@ -133,8 +135,9 @@ void CheckMarkdown(std::string_view text) {
 void CheckHtml(std::string_view html) {
   static const LazyRE2 kTag = {
       "<(/?)(b|body|code|dd|details|div|dl|dt|figcaption|figure|h[123]|header|i|li|ol|p|path|"
-      "polyline|pre|section|span|summary|svg|time|title|ul)"
-      R"((?: open| (?:class|d|points|preserveAspectRatio|role|title|viewBox)=(?:\w+|"[-\w .,()]*"))*(/?)>)"};
+      "polyline|pre|section|span|summary|svg|table|td|th|time|title|tr|ul)"
+      R"((?: open| title="[^"<>]*"|)"
+      R"( (?:class|d|points|preserveAspectRatio|role|title|viewBox)=(?:\w+|"[-\w .,()]*"))*(/?)>)"};
   CheckPrintable(html);
   CHECK_EQ(std::ranges::count(html.substr(0, html.find("<style>")), '<'), 8);
   html = html.substr(html.find("<body>"));
@@ -148,7 +151,7 @@ void CheckHtml(std::string_view html) {
     if (!closes.empty()) {
       CHECK_EQ(name, open.back());
       open.pop_back();
-    } else if (is_empty.empty()) {
+    } else if (is_empty.empty() && name != "tr") {  // HTML closes a row by itself.
       open.push_back(name);
     }
   } while (!open.empty());
