@@ -39,13 +39,18 @@ Blame BlameRanks(const proto::Report& report, Verdict::Kind kind, std::vector<in
 
 template <typename Predicate>
 Match BlameAllThat(const proto::Report& report, Verdict::Kind kind, Predicate is_at_fault) {
-  std::vector<int> ranks;
+  Blame blame = {.kind = kind};
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
-      if (is_at_fault(node, rank)) ranks.push_back(rank.rank());
+      if (!is_at_fault(node, rank)) continue;
+      blame.culprits.push_back(rank.rank());
+      if (blame.first != nullptr && blame.first->rank() <= rank.rank()) continue;
+      blame.node = &node;
+      blame.first = &rank;
     }
   }
-  return ranks.empty() ? Match() : BlameRanks(report, kind, std::move(ranks));
+  std::ranges::sort(blame.culprits);
+  return blame.first == nullptr ? Match() : blame;
 }
 
 // Blames `first` for its own ending, and with it the ranks that failed in the same way.
