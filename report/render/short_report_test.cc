@@ -15,10 +15,7 @@ TEST(ShortReportTest, ShowsTheCulpritsLastStdoutOnce) {
     nodes {
       ranks {
         stdout_tail: "loading shard 7"
-        exception {
-          type: "KeyError"
-
-        }
+        exception { type: "KeyError" }
       }
     }
     verdict { first_rank: 0 }
