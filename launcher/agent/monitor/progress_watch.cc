@@ -127,7 +127,9 @@ void ProgressWatch::Look() {
     const bool waits = is_measured && WaitsForPeers(local, probe, record.runtime);
     const bool has_moved = std::exchange(rank.mark, mark) != mark;
     if (has_moved) chatter_.NoteMove();
-    if (WroteProgress(local, probe, waits && !has_moved) || has_moved) {
+    const bool wrote = Wrote(local);
+    // Telling progress from chatter reads /proc, which a rank that has moved need not pay for.
+    if (has_moved || WroteProgress(local, probe, wrote, waits)) {
       quiet_ = {};
       NoteProgress(local, record_.Elapsed(now));
     }
@@ -198,9 +200,8 @@ bool ProgressWatch::Wrote(int local) {
          (now.stderr_bytes != before.stderr_bytes && now.complaints == before.complaints);
 }
 
-bool ProgressWatch::WroteProgress(int local, const ProbeHeader& probe, bool waits) {
+bool ProgressWatch::WroteProgress(int local, const ProbeHeader& probe, bool wrote, bool waits) {
   Rank& rank = ranks_[local];
-  const bool wrote = Wrote(local);
   if ((probe.group_count <= 0 && probe.step <= 0) || probe.pid <= 0 || probe.pid > INT32_MAX)
     return wrote;
   // Output reaches us a moment after it was written, so the look before the last one counts too.

@@ -70,7 +70,7 @@ class ProgressWatch {
     Mark mark;
     Output output;
     std::vector<int64_t> progress_at_ms;
-    std::array<Effort, 3> efforts;  // At the last looks.
+    std::array<Effort, 3> efforts;  // At the last looks that found it where it was.
     Stretch stretch;
     int64_t looks = 0;
     std::optional<double> waiting;  // The share of its recent looks.
@@ -81,7 +81,7 @@ class ProgressWatch {
   void NoteSteps(Duration since_last_look);
   void NoteProgress(int local, int64_t at_ms);
   bool Wrote(int local);
-  bool WroteProgress(int local, const ProbeHeader& probe, bool waits);
+  bool WroteProgress(int local, const ProbeHeader& probe, bool wrote, bool waits);
   bool WaitsForPeers(int local, const ProbeHeader& probe,
                      const RankwatchRuntimeRecord& runtime) const;
   void EndStretch(proto::Pulse& pulse);
