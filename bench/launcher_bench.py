@@ -21,6 +21,7 @@ from launchers import (
     PYTHON,
     TIMEOUT,
     TORCHRUN,
+    WITHOUT_PROBE,
     Launcher,
     read_proc,
     require,
@@ -124,22 +125,26 @@ class Bench:
         require(len(marks) == 3, f"the job ended early under {launcher.name}")
         return marks[2][0] - marks[0][0], marks[2][1] - marks[0][1]
 
-    def slowdown(self) -> Iterator[str]:
+    def measure_slowdown(self, launcher: Launcher) -> str:
         pairs = []
-        for _ in range(40):
+        for _ in range(20):
             measure = partial(self.cost_of_training, together=Barrier(2))
             with ThreadPoolExecutor(2) as pool:
-                pairs.append(list(pool.map(measure, (self.ours, TORCHRUN))))
+                pairs.append(list(pool.map(measure, (launcher, TORCHRUN))))
         changes = [100 * (ours[0] / theirs[0] - 1) for ours, theirs in pairs]
-        error = 2.02 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, for 95%.
+        error = 2.09 * statistics.stdev(changes) / len(changes) ** 0.5  # Student's t, for 95%.
         ours, theirs = (
             100 * sum(own for _, own in runs) / sum(whole for whole, _ in runs)
             for runs in zip(*pairs, strict=True)
         )
-        yield (
-            f"healthy DDP job: {statistics.mean(changes):+.1f}% +- {error:.1f}% CPU time against "
-            f"torchrun (target 1%); launcher's share: rankwatch {ours:.2f}%, torchrun {theirs:.2f}%"
+        return (
+            f"healthy DDP job under {launcher.name}: {statistics.mean(changes):+.1f}% +- "
+            f"{error:.1f}% CPU time against torchrun (target 1%); "
+            f"launcher's share: rankwatch {ours:.2f}%, torchrun {theirs:.2f}%"
         )
+
+    def slowdown(self) -> Iterator[str]:
+        return map(self.measure_slowdown, (self.ours, WITHOUT_PROBE))
 
     def time_large_crash(self, ranks: int) -> float:
         with (

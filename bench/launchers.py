@@ -24,6 +24,7 @@ class Launcher:
 
 RANKWATCH = str(Path("dist/bin/rankwatch").absolute())
 OURS = Launcher("rankwatch", [RANKWATCH, "run", "-n"])
+WITHOUT_PROBE = Launcher("rankwatch --no-probe", [RANKWATCH, "run", "--no-probe", "-n"])
 TORCHRUN = Launcher(
     "torchrun",
     [

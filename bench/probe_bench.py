@@ -6,11 +6,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from launchers import OURS, PYTHON, RANKWATCH, Launcher, require, running
+from launchers import OURS, PYTHON, WITHOUT_PROBE, Launcher, require, running
 from measures import print_measures, use_two_cores
 
 JOB = str(Path("bench/probe_job.py").absolute())
-WITHOUT = Launcher("rankwatch --no-probe", [RANKWATCH, "run", "--no-probe", "-n"])
 
 
 def start(folder: Path) -> Iterator[str]:
@@ -20,7 +19,7 @@ def start(folder: Path) -> Iterator[str]:
             require(job.process.returncode == 0, output)
             return time.perf_counter() - job.started
 
-    turns = [(time_launch(OURS), time_launch(WITHOUT)) for _ in range(100)]
+    turns = [(time_launch(OURS), time_launch(WITHOUT_PROBE)) for _ in range(100)]
     probed, plain = map(statistics.median, zip(*turns, strict=True))
     yield (
         f"launch to exit, one empty Python rank: {probed * 1e3:.1f} ms, without the probe "
