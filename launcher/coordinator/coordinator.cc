@@ -16,20 +16,12 @@
 namespace rankwatch {
 namespace {
 
-constexpr Duration kFirstNotice = 2s;
-constexpr Duration kLongestNoticeInterval = 60s;
 // While nodes pour in, the list of the missing is no news, and sending it to all holds them up.
 constexpr Duration kJoinPause = 500ms;
 // A scheduler that is stopping the whole job reaches the first node within this time.
 constexpr Duration kStopSpread = 2s;
 // Ranks that take longer to stop might use up the time before a scheduler's SIGKILL.
 constexpr Duration kQuickStop = 2s;
-
-constexpr char kNoMajority[] =
-    "not restarting: most nodes were lost at once, and may be going on without this one; "
-    "--no-failover would rule that out";
-// Time for a successor to tell a first node that has come back that its job is still running.
-constexpr Duration kAnnouncementTime = 1500ms;
 // For the copies of a report to all nodes together.
 constexpr size_t kMostCopiedBytes = 32 << 20;
 
@@ -40,13 +32,7 @@ proto::Notice MakeNotice(const std::string& event, const std::vector<std::string
   return notice;
 }
 
-std::string Format(Duration time) { return FormatMilliseconds(ToMilliseconds(time)); }
-
 int StatusAfter(const proto::Stop& stop) { return 128 + std::clamp(stop.signal(), 1, 64); }
-
-std::string DescribeStop(int status) {
-  return "the job was stopped by " + SignalName(status - 128);
-}
 
 }  // namespace
 
@@ -252,139 +238,6 @@ JobAttempt* Coordinator::Running() {
   return gathering_ || exit_status_ ? nullptr : &attempts_.at(current_);
 }
 
-void Coordinator::BeginGathering(TimePoint not_before, int status_if_given_up) {
-  gathering_ = {not_before, not_before + kFirstNotice, kFirstNotice, status_if_given_up};
-  join_window_end_.reset();
-}
-
-void Coordinator::Gather(TimePoint now) {
-  if (stop_status_) {
-    why_no_restart_ =
-        (current_ < 0 ? "not starting: " : "not restarting: ") + DescribeStop(*stop_status_);
-    exit_status_ = stop_status_;
-    return gathering_.reset();
-  }
-  const TimePoint deadline = gathering_->not_before + options_.nodes.join_timeout;
-  if (now >= deadline && !members_.has_minimum()) {
-    return GiveUp(absl::StrCat("gave up waiting after ", Format(options_.nodes.join_timeout), ": ",
-                               members_.DescribeShortfall()));
-  }
-  if (is_replaced_)
-    return GiveUp(
-        "another node has taken over as the coordinator, and the job goes on without this one");
-  // A launcher that comes back is a new one, so a majority that has been lost is lost for good.
-  if (rosters_ && !rosters_->IsSafe()) return GiveUp(kNoMajority);
-  if (now < gathering_->not_before) return WakeAt(gathering_->not_before);
-  if (!leaving_.empty()) return;
-  // With numbers, nobody can come in the place of a node that is there.
-  const bool are_all_there =
-      options_.nodes.is_numbered && std::ssize(members_.members()) == options_.nodes.max_nodes;
-  if (are_all_there && !members_.has_minimum())
-    return GiveUp("the job cannot start: " + members_.DescribeShortfall());
-  // A job that has run once does not wait for more than it needs: latecomers are taken in later.
-  if (members_.has_minimum() && (current_ >= 0 || JoinWindowClosed(now))) {
-    if (!CheckNodes(now)) StartAttempt(now);
-    return;
-  }
-  if (!members_.has_minimum()) {
-    join_window_end_.reset();
-    WakeAt(deadline);
-  }
-  if (now >= gathering_->next_notice) {
-    NotifyAll(
-        "waiting",
-        absl::StrCat("waiting: ", members_.DescribeShortfall(),
-                     join_window_end_ ? "; starting in " + Format(*join_window_end_ - now) : ""));
-    gathering_->notice_interval = std::min(gathering_->notice_interval * 3, kLongestNoticeInterval);
-    gathering_->next_notice = now + gathering_->notice_interval;
-  }
-  WakeAt(gathering_->next_notice);
-}
-
-bool Coordinator::JoinWindowClosed(TimePoint now) {
-  const bool may_be_back = current_ < 0 && rosters_ && restarts_.has_restarts_left();
-  if (!join_window_end_)
-    join_window_end_ =
-        now + std::max(options_.nodes.last_call, may_be_back ? kAnnouncementTime : 0s);
-  if (members_.available() == options_.nodes.max_nodes || now >= *join_window_end_) return true;
-  WakeAt(*join_window_end_);
-  return false;
-}
-
-void Coordinator::GiveUp(const std::string& why) {
-  NotifyAll("gave_up", why);
-  exit_status_ = gathering_->status_if_given_up;
-  gathering_.reset();
-}
-
-void Coordinator::StartAttempt(TimePoint now) {
-  if (gathering_->chosen.empty()) {
-    gathering_->chosen = members_.ChooseNodes();
-    serving_.clear();
-    for (const int node : gathering_->chosen) {
-      proto::RunState::ServingNode& entry = serving_.emplace_back();
-      entry.set_id(IdOf(node));
-      entry.set_node(node);
-      entry.set_host_name(members_.members().at(node).join.host_name());
-      entry.set_ranks(members_.members().at(node).join.ranks());
-    }
-    is_roster_current_ = false;
-  }
-  // Or a successor might not know of this attempt.
-  if (rosters_ && !(is_roster_current_ && rosters_->is_ready())) return;
-  if (!PrepareSnapshots()) return;
-  std::vector<JobAttempt::AttemptNode> nodes;
-  nodes.reserve(serving_.size());
-  for (const int node : gathering_->chosen)
-    nodes.push_back({node, members_.members().at(node).join, members_.members().at(node).address});
-  ++current_;
-  AddAttempt(std::move(nodes), now).Begin();
-}
-
-bool Coordinator::PrepareSnapshots() {
-  if (!snapshots_) return true;
-  std::vector<SnapshotDirector::Seat> seats;
-  for (const int node : gathering_->chosen) {
-    const proto::Join& join = members_.members().at(node).join;
-    seats.push_back({node, join.ranks()});
-    if (join.keeps_snapshots()) continue;
-    Notify(own_node_, "snapshot",
-           absl::StrCat("warning: the job runs without snapshots, since node ", node, " (",
-                        join.host_name(), ") lacks --snapshots"));
-    snapshots_.reset();
-    return true;
-  }
-  snapshot_start_ = snapshots_->Prepare(seats);
-  return snapshot_start_.has_value();
-}
-
-JobAttempt& Coordinator::AddAttempt(std::vector<JobAttempt::AttemptNode> nodes, TimePoint now) {
-  gathering_.reset();
-  join_window_end_.reset();
-  JobAttempt::Options options = {.job = options_.job,
-                                 .nodes = std::move(nodes),
-                                 .hangs = options_.hangs,
-                                 .own_node = own_node_,
-                                 .own_name = members_.members().at(own_node_).join.host_name(),
-                                 .may_restart = restarts_.has_restarts_left(),
-                                 .snapshots = std::exchange(snapshot_start_, std::nullopt)};
-  options.job.set_attempt(current_);
-  return attempts_.try_emplace(current_, std::move(options), broker_, send_, now).first->second;
-}
-
-void Coordinator::Grow(JobAttempt& attempt, TimePoint now) {
-  if (members_.available() - std::ssize(leaving_) <= attempt.node_count() ||
-      !attempt.all_ranks_running())
-    return join_window_end_.reset();
-  if (!JoinWindowClosed(now)) return;
-  growing_ = current_;
-  proto::Failure failure;
-  failure.set_cause(absl::StrCat("the job grows from ", attempt.node_count(), " to ",
-                                 members_.available(), " nodes"));
-  NotifyAll("membership", failure.cause() + ", so its ranks start again");
-  attempt.Fail(failure, now);
-}
-
 void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
   const proto::Report& report = attempt.Decide();
   const proto::Verdict& verdict = report.verdict();
@@ -414,9 +267,10 @@ void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
     BlameNode(attempt, verdict);
     decision = restarts_.Decide(report, ended_at - attempt.started_at());
   }
+  const std::string pause = FormatMilliseconds(ToMilliseconds(decision.pause));
   LogInfo("attempt ", current_,
           decision.restart ? ": a restart may help, after " : ": no restart. ",
-          decision.restart ? Format(decision.pause) : decision.why_not);
+          decision.restart ? pause : decision.why_not);
   why_no_restart_ = decision.why_not;
   if (decision.restart && !stop_status_) {
     summary_.CountRestart(changes_members ? "membership"
@@ -438,7 +292,7 @@ void Coordinator::DecideWhatFollows(JobAttempt& attempt, TimePoint now) {
   // After a stop, the gathering ends the job at once.
   if (!stop_status_ && !changes_members && decision.pause > 0s) {
     Notify(own_node_, "restart",
-           "no progress since the last failure, so the restart waits " + Format(decision.pause));
+           "no progress since the last failure, so the restart waits " + pause);
   }
   BeginGathering(now + decision.pause, std::max(verdict.exit_status(), 1));
   gathering_->needs_checks =

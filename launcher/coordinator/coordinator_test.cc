@@ -145,6 +145,15 @@ TEST_F(CoordinatorTest, ANodeThatComesBackHasNoSayInTheAttemptThatLostIt) {
   EXPECT_THAT(From(1, "failure {}"), IsEmpty());
 }
 
+TEST_F(CoordinatorTest, ARankThatTwoNodesDescribeCountsOnce) {
+  From(0, "ended { evidence { ranks { rank: 2 pid: 1 ending { exit_code: 0 } } } }");
+  EXPECT_THAT(
+      From(1,
+           "ended { evidence { ranks { rank: 2 pid: 1 failed_at_ms: 1 ending { exit_code: 3 "
+           "} } ranks { rank: 4 pid: 2 failed_at_ms: 2 ending { exit_code: 5 } } } }"),
+      testing::Contains("0:report#0 rank 4"));
+}
+
 TEST_F(CoordinatorTest, FailuresAreOrderedByTheCoordinatorsClock) {
   const auto failed = [](int rank, int at_ms) {
     return absl::StrCat("sent_at_ms: ", at_ms, " ended { evidence { ranks { rank: ", rank,
@@ -310,7 +319,7 @@ class ElasticTest : public CoordinatorFixture {
  protected:
   static constexpr char kStopped[] =
       "ended { evidence { signals { number: 15 ends_job: true } "
-      "ranks { pid: 1 stopped_at_ms: 1 ending { signal: 15 } } } }";
+      "ranks { rank: 2 pid: 1 stopped_at_ms: 1 ending { signal: 15 } } } }";
 
   void SetUp() override {
     Create({.nodes = {.min_nodes = 2, .max_nodes = 4, .last_call = 1s}});

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "report/stacks/apply_symbols.h"
+#include "report/verdict/repeated_ranks.h"
 
 namespace rankwatch {
 namespace {
@@ -64,8 +65,10 @@ void EvidenceMerger::AddEnding(int position, proto::Ended ended) {
     node.set_clock_offset_ms(std::ranges::min(delays.mapped()));
     ShiftTimes(node.clock_offset_ms(), node);
   }
-  // A stack that cannot be found is merely missing.
-  if (all_ended()) ResolveSharedStacks(report_).IgnoreError();
+  if (all_ended()) {
+    DropRepeatedRanks(report_);
+    ResolveSharedStacks(report_).IgnoreError();  // A stack that cannot be found is merely missing.
+  }
   if (ended.has_explanation()) {
     without_names_.insert(position);
     without_symbols_.insert(position);

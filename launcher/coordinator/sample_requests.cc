@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "report/verdict/repeated_ranks.h"
+
 namespace rankwatch {
 namespace {
 
@@ -34,6 +36,7 @@ void SampleRequests::Answer(int node, proto::Surveyed answer) {
     result.report.add_nodes()->Swap(each.mutable_evidence());
     result.quiet_ms = std::min(result.quiet_ms, each.quiet_ms());
   }
+  DropRepeatedRanks(result.report);
   const Done done = std::move(queue_.front().second);
   queue_.pop_front();
   if (!queue_.empty()) ask_(queue_.front().first);

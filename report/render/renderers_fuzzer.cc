@@ -19,6 +19,7 @@
 #include "report/render/short_report.h"
 #include "report/render/status_text.h"
 #include "report/storage/json_report.h"
+#include "report/verdict/repeated_ranks.h"
 #include "report/verdict/verdict.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -181,6 +182,7 @@ void Fuzz(std::string_view input) {
   report.set_format_version(kReportFormatVersion);
   // Evidence and surveys, unlike a stored report, come from our own agents.
   if (!report.has_verdict() && !recipe.has_extreme_numbers()) {
+    DropRepeatedRanks(report);
     CheckPrintable(RenderStatus(report));
     *report.mutable_verdict() = Decide(report);
     CHECK_EQ(report.verdict().kind() == proto::Verdict::NONE, report.verdict().summary().empty());

@@ -153,19 +153,14 @@ void BlameAmongTheWaiting(const Ranks& waiting, const Ranks& on_gpus, const Shar
 // A program may do all its work inside an `except`, so this counts only for a rank that stands out.
 std::vector<int> FindRaised(const proto::Report& report, const std::map<RankState, Ranks>& that_are,
                             bool calls_conflict) {
-  // The text looks the exception up by the rank's number, which damaged evidence may repeat.
-  std::map<int, const proto::Rank*> first_with_number;
-  for (const proto::Rank* rank : AllRanks(report)) first_with_number.emplace(rank->rank(), rank);
-  const auto has_raised = [&](const proto::Rank* rank) {
-    return HiddenException(*rank) != nullptr && first_with_number.at(rank->rank()) == rank;
-  };
   Ranks raised;
   for (const auto& [state, ranks] : that_are) {
     if (state != RankState::kStuck && state != RankState::kFinished &&
         (state != RankState::kWaiting || !calls_conflict)) {
       continue;
     }
-    std::ranges::copy_if(ranks, std::back_inserter(raised), has_raised);
+    std::ranges::copy_if(ranks, std::back_inserter(raised),
+                         [](const proto::Rank* rank) { return HiddenException(*rank) != nullptr; });
   }
   return raised.size() < AllRanks(report).size() ? Numbers(raised) : std::vector<int>();
 }

@@ -39,18 +39,13 @@ Blame BlameRanks(const proto::Report& report, Verdict::Kind kind, std::vector<in
 
 template <typename Predicate>
 Match BlameAllThat(const proto::Report& report, Verdict::Kind kind, Predicate is_at_fault) {
-  Blame blame = {.kind = kind};
+  std::vector<int> ranks;
   for (const proto::Node& node : report.nodes()) {
     for (const proto::Rank& rank : node.ranks()) {
-      if (!is_at_fault(node, rank)) continue;
-      blame.culprits.push_back(rank.rank());
-      if (blame.first != nullptr && blame.first->rank() <= rank.rank()) continue;
-      blame.node = &node;
-      blame.first = &rank;
+      if (is_at_fault(node, rank)) ranks.push_back(rank.rank());
     }
   }
-  std::ranges::sort(blame.culprits);
-  return blame.first == nullptr ? Match() : blame;
+  return ranks.empty() ? Match() : BlameRanks(report, kind, std::move(ranks));
 }
 
 // Blames `first` for its own ending, and with it the ranks that failed in the same way.
