@@ -10,6 +10,7 @@ import textwrap
 import threading
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -179,12 +180,13 @@ class Job:
         (pid,) = [pid for pid, parent in parents.items() if parent and int(parent[0]) not in named]
         return pid
 
-    def kill_everything(self):
+    def signal_every_process(self, number):
         for pid in self.processes():
-            try:
-                os.kill(pid, signal.SIGKILL)
-            except ProcessLookupError:
-                continue
+            with suppress(ProcessLookupError):  # Helpers come and go.
+                os.kill(pid, number)
+
+    def kill_everything(self):
+        self.signal_every_process(signal.SIGKILL)
         self.process.wait(TIMEOUT)
 
     @property

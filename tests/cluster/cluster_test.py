@@ -286,8 +286,7 @@ def test_a_schedulers_sigterm_to_every_process_stops_the_job_once(space, nodes):
     for job in jobs:
         job.expect("up")
     for job in reversed(jobs):
-        for pid in job.processes():
-            os.kill(pid, signal.SIGTERM)
+        job.signal_every_process(signal.SIGTERM)
     for job in jobs:
         job.expect("saving")
     space.touch("saved")

@@ -151,8 +151,7 @@ def test_f1_a_job_that_is_stopped_drains_and_does_not_look_like_a_crash(backend,
 @on("shm", "ucc", "nccl")
 def test_ranks_drain_when_a_scheduler_signals_every_process(backend):
     job = backend.start("train")
-    for pid in job.processes():
-        os.kill(pid, signal.SIGTERM)
+    job.signal_every_process(signal.SIGTERM)
     job.finish(143)
     assert job.verdict() == ("STOPPED", [])
     assert_drained(job, range(4))

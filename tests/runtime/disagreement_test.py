@@ -1,10 +1,8 @@
 """Ranks that do not make the same calls."""
 
-import os
 import re
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -142,11 +140,8 @@ def test_a_rank_that_has_done_its_sends_may_leave_and_a_suspension_is_no_hang(ba
     job = backend.start("late_ring", env={"RANKWATCH_TIMEOUT": 5})
     # Time itself is the subject: first for several updates, and then for more than the timeout.
     time.sleep(1.2)
-    pids = job.processes()
     for number, seconds in [(signal.SIGSTOP, 5), (signal.SIGCONT, 0.3)]:
-        for pid in pids:
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        job.signal_every_process(number)
         time.sleep(seconds)
     backend.space.touch("go")
     assert returned(job.finish(0)) == dict.fromkeys(range(4), "OK")
