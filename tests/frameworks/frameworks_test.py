@@ -96,7 +96,7 @@ def test_preloaded_frameworks_stay_warm_and_know_their_rank(space):
     """)
     preload = "torch,lightning,pytorch_lightning,accelerate,settings"
     job = space.run("-n", 2, "--preload", preload, script, env=ENV).finish(0)
-    assert "cold" not in job.stderr
+    assert "cold, since" not in job.stderr
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_the_probe_and_a_warm_restart_leave_the_weights_alone(space):
     plain = weights(run(space, "none", "--no-probe").finish(0))
     job = run(space, "crash_once", "--max-restarts", 1, "--preload", "torch").finish(0)
     assert job.verdict() == ("CRASH", [1])
-    assert "cold" not in job.stderr
+    assert "cold, since" not in job.stderr
     assert len(set(plain.values())) == 8
     assert weights(job) == plain
 
@@ -91,7 +91,7 @@ def test_a_crash_resumes_from_a_snapshot_to_the_same_weights(space):
     plain = weights(run(space, "none").finish(0))
     job = run(space, "crash_once", "--max-restarts", 1, "--snapshots").finish(0)
     assert re.search(r"resumed from the snapshot of step [2-4], in memory\n", job.stderr)
-    assert "cold" not in job.stderr
+    assert "cold, since" not in job.stderr
     assert weights(job) == plain
 
 

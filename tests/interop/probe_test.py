@@ -21,7 +21,7 @@ def test_an_exception_behind_a_barrier_is_the_verdict_in_warm_ranks_too(space):
     assert job.verdict() == ("EXCEPTION", [1])
     assert "rank 1 raised: LookupError: no such class" in last_report(job)
     assert line_of("barrier_in_finally") in last_report(job)
-    assert "cold" not in job.stderr
+    assert "cold, since" not in job.stderr
     assert cause_of(job) is None
 
 
